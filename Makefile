@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+SOURCES := nbs tests benchmarks
+# The notebooks' kernel is whichever `python` comes first.
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: setup train lab test lint export bench docs
+
+setup: $(READY)
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "lmnb needs Python 3.11 or newer: make PYTHON=python3.12")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+# make train ARGS='-p data my.jsonl -p epochs 3'
+train: $(READY)
+	$(BIN)/papermill nbs/03_train.ipynb out.ipynb -p model bert-mini $(ARGS)
+
+lab: $(READY)
+	$(BIN)/jupyter lab nbs/index.ipynb --ServerApp.root_dir=. $(ARGS)
+
+test: $(READY)
+	$(BIN)/nbdev_test
+	$(BIN)/pytest $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check $(SOURCES)
+	$(BIN)/mypy
+
+export: $(READY)
+	$(BIN)/ruff format --quiet $(SOURCES)
+	$(BIN)/nbdev_clean
+	$(BIN)/nbdev_export
+
+# make bench ARGS='mlm --data my.jsonl'
+bench: $(READY)
+	$(BIN)/python -m benchmarks $(ARGS)
+
+docs: $(READY)
+	@command -v quarto >/dev/null || { echo "make docs needs quarto on PATH: see https://quarto.org, or install it from conda-forge."; exit 1; }
+	$(BIN)/nbdev-docs

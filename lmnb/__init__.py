@@ -1,0 +1,30 @@
+"""From raw text to a trained language model, in notebooks that are also the library."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Each name loads its module on first use, so `import lmnb` does not wait for torch.
+_HOMES = {
+    "BlockDataset": "dataset.blocks",
+    "Corpus": "packing.corpus",
+    "LmnbError": "errors",
+    "MaskingCollator": "dataset.masking",
+    "Run": "training.run",
+    "Tokenizer": "tokenization.tokenizer",
+    "load_tokenizer": "tokenization.loading",
+    "prepare": "stages.preparation",
+    "train": "stages.training",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'lmnb' has no attribute {name!r}")
+    return getattr(import_module(f"lmnb.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
