@@ -39,7 +39,7 @@ def _parser() -> argparse.ArgumentParser:
             help = spec.metadata["help"] + ("" if spec.default is None else f" (default: {spec.default})")
             nargs = "?" if spec.type is bool else "+" if name.endswith("data") else None
             const = "true" if spec.type is bool else None
-            sub.add_argument(_flag(name), nargs=nargs, const=const, metavar="X", help=help.replace("%", "%%"))  # type: ignore[arg-type]
+            sub.add_argument(_flag(name), nargs=nargs, const=const, metavar="X", help=help.replace("%", "%%"))
     return parser
 
 # %% ../nbs/command.ipynb #1cf3e773

@@ -91,5 +91,8 @@ class TrainOptions(FitOptions, CorpusOptions):
         None, "Preset, Hub id, folder or file; by default the corpus's, else the model's", identity=False
     )
     out: str | None = option(None, "Folder of the run; by default named after its identity", identity=False)
+    dtype: Literal["uint16", "uint32", "int32"] | None = option(
+        None, "Type of the ids in a bare .bin; by default uint16", identity=False
+    )
     corpus_out: str | None = option(None, "Folder of the corpus, if one has to be prepared", identity=False)
     overwrite: bool = option(False, _OVERWRITE, identity=False)

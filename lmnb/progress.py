@@ -10,7 +10,7 @@ import os
 import sys
 import time
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from tqdm import tqdm
 
@@ -58,9 +58,12 @@ def notice(message: str) -> None:
 
 # %% ../nbs/basics/progress.ipynb #24ffcee1
 class Progress:
-    "A bar with the time left and a note, such as a rate."
+    "A bar with the time left and a note, such as a rate. A `transient` one borrows the line of the bar around it."
 
-    def __init__(self, title: str, total: float | None, unit: str, done: float = 0) -> None:
+    _active: ClassVar[list["Progress"]] = []
+
+    def __init__(self, title: str, total: float | None, unit: str, done: float = 0, transient: bool = False) -> None:
+        self._host = self._active[0] if transient and self._active else self
         self.title, self.total, self.unit, self.initial, self.done, self.note = title, total, unit, done, done, ""
         self._started = self._drawn = time.monotonic()
         self._logged = -float("inf")
@@ -86,10 +89,11 @@ class Progress:
         "Record how far the work has come."
         self.done, self.note, now = done, note, time.monotonic()
         if now - self._started > 1 and now - self._drawn > 0.5:
-            self._draw(now)
+            self._drawn = now
+            self._host._draw(str(self))
 
-    def _draw(self, now: float, last: bool = False) -> None:
-        self._drawn, line = now, str(self)
+    def _draw(self, line: str, last: bool = False) -> None:
+        self._drawn = now = time.monotonic()
         if _kernel() is not None:
             from IPython.display import Pretty, display
 
@@ -105,8 +109,10 @@ class Progress:
             _to_terminal(f"{_line_start()}{line}\n")
 
     def __enter__(self) -> Self:
+        self._active.append(self)
         return self
 
     def __exit__(self, *error: object) -> None:
-        if self._drawn > self._started:
-            self._draw(time.monotonic(), last=True)
+        self._active.remove(self)
+        if self._host is self and self._drawn > self._started:
+            self._draw(str(self), last=True)

@@ -1,0 +1,88 @@
+"""Training steps: lmnb.train beside the stock Trainer, on the same blocks with the same model, dropout and precision."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import lmnb
+from benchmarks.harness import Bench, Comparison, Figures, MissingData
+
+
+@dataclass(frozen=True)
+class Work:
+    """`steps` are timed, after `warm` that are not."""
+
+    corpus: Path
+    model: str
+    batch_size: int
+    block_size: int
+    steps: int
+    warm: int = 2
+
+
+def _corpus(bench: Bench, tokenizer: str) -> Path:
+    try:
+        data = bench.unpacked("books.jsonl.gz")
+    except MissingData:
+        data = None  # the speed of a step does not depend on the text
+    return lmnb.prepare(data, tokenizer, bench.scratch / "corpus", val_fraction=0).path
+
+
+def with_lmnb(work: Work, folder: Path) -> Figures:
+    sizes = {"batch_size": work.batch_size, "block_size": work.block_size, "max_steps": work.warm + work.steps}
+    run = lmnb.train(work.model, work.corpus, weights="scratch", drop_last=True, out=folder, **sizes)
+    totals = run.metrics.set_index("step")[["tokens", "seconds"]]
+    tokens, seconds = totals.iloc[-1] - totals.loc[work.warm]
+    return {"tokens/s": tokens / seconds}
+
+
+def trainer_seconds(model: Any, dataset: Any, collator: Any, folder: Path, warm: int, **arguments: Any) -> float:
+    """The time that the stock Trainer takes for its steps after the first `warm`."""
+    import torch
+    from transformers import Trainer, TrainerCallback, TrainingArguments
+
+    from lmnb.training.devices import precision_here
+
+    ends = []
+
+    class Clock(TrainerCallback):
+        def on_step_end(self, *args: Any, **kwargs: Any) -> None:
+            if torch.cuda.is_available():
+                torch.cuda.synchronize()
+            ends.append(time.perf_counter())
+
+    precision = precision_here("auto")
+    arguments |= {"bf16": precision == "bf16", "fp16": precision == "fp16", "optim": "adamw_torch_fused"}
+    settings = TrainingArguments(str(folder), save_strategy="no", report_to=[], disable_tqdm=True, **arguments)
+    Trainer(model, settings, collator, dataset, callbacks=[Clock()]).train()
+    return ends[-1] - ends[warm - 1]
+
+
+def with_trainer(work: Work, folder: Path) -> Figures:
+    from transformers import AutoModelForMaskedLM, DataCollatorForLanguageModeling
+
+    from lmnb.training.models import fitted
+    from lmnb.training.naming import find_model
+
+    tokenizer = lmnb.Corpus(work.corpus).tokenizer
+    model = AutoModelForMaskedLM.from_config(fitted(find_model(work.model).config, tokenizer, work.block_size))
+    collator = DataCollatorForLanguageModeling(tokenizer.hf, mlm_probability=0.15)
+    blocks = lmnb.BlockDataset(work.corpus, work.block_size, frame=True)
+    steps = work.warm + work.steps
+    rows = [{"input_ids": blocks[i % len(blocks)]["input_ids"]} for i in range(steps * work.batch_size)]
+    seconds = trainer_seconds(
+        model, rows, collator, folder, work.warm, per_device_train_batch_size=work.batch_size, max_steps=steps
+    )
+    return {"tokens/s": work.steps * work.batch_size * work.block_size / seconds}
+
+
+def _steps(work: Work) -> Comparison:
+    sides = {"lmnb": partial(with_lmnb, work), "Trainer": partial(with_trainer, work)}
+    return Comparison(f"{work.model}, {work.batch_size} x {work.block_size:,}", "tokens/s", dict(sides))
+
+
+def masked(bench: Bench) -> Iterator[Comparison]:
+    yield _steps(Work(_corpus(bench, "bert-mini"), "bert-mini", 64, 128, steps=4))

@@ -1,0 +1,70 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import lmnb
+from lmnb.text.default_text import default_text
+
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    """Every test works in an empty folder of its own, away from the project's settings.ini."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("LMNB_SETTINGS", raising=False)
+
+
+@pytest.fixture(scope="session")
+def corpora():
+    """The folder of public data."""
+    if not os.environ.get("LMNB_CORPORA"):
+        pytest.skip("LMNB_CORPORA does not name a folder of public data")
+    return Path(os.environ["LMNB_CORPORA"])
+
+
+@pytest.fixture(scope="session")
+def texts():
+    return [text for text in default_text() if len(text) < 600][:200]
+
+
+@pytest.fixture(scope="session")
+def jsonl(texts, tmp_path_factory):
+    path = tmp_path_factory.mktemp("text") / "docs.jsonl"
+    path.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    return path
+
+
+@pytest.fixture(scope="session")
+def corpus(jsonl, tmp_path_factory):
+    return lmnb.prepare(jsonl, "bert-mini", tmp_path_factory.mktemp("corpus"))
+
+
+@pytest.fixture
+def small(corpus):
+    """Options for a run that takes about a second."""
+    Path("small.json").write_text(
+        json.dumps(
+            {
+                "model_type": "bert",
+                "hidden_size": 16,
+                "num_hidden_layers": 1,
+                "num_attention_heads": 2,
+                "intermediate_size": 32,
+            }
+        )
+    )
+    return {"model": "small.json", "data": str(corpus.path), "block_size": 32, "batch_size": 8, "max_steps": 6}

@@ -1,0 +1,46 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+BIN = Path(sys.executable).parent
+
+
+def command(*arguments, **keywords):
+    """Run a program of this environment as a user would, and return the finished process."""
+    env = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"} | keywords.pop("env", {})
+    return subprocess.run(list(map(str, arguments)), capture_output=True, text=True, env=env, timeout=900, **keywords)
+
+
+def flags(options):
+    return [str(part) for name, value in options.items() for part in ("--" + name.replace("_", "-"), value)]
+
+
+def papermill(notebook, *more, **options):
+    parameters = [part for name, value in options.items() for part in ("-p", name, value)]
+    return command("papermill", ROOT / "nbs" / notebook, "out.ipynb", *more, *parameters)
+
+
+def outputs(path="out.ipynb"):
+    return [output for cell in json.loads(Path(path).read_text())["cells"] for output in cell.get("outputs", [])]
+
+
+def write_jsonl(path, rows):
+    rows = [row if isinstance(row, dict) else {"text": row} for row in rows]
+    Path(path).write_text("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows), encoding="utf-8")
+    return path
+
+
+def documents(corpus, *splits):
+    """The ids of each document of a corpus."""
+    return [corpus.document(s, i).tolist() for s in splits or ("train", "val") for i in range(len(corpus.lengths(s)))]
+
+
+def stored_bytes(corpus):
+    return {path.name: path.read_bytes() for path in corpus.path.glob("*.*") if path.suffix in (".bin", ".idx")}
+
+
+def weights(run):
+    return (Path(run) / "model/model.safetensors").read_bytes()

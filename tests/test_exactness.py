@@ -1,0 +1,102 @@
+"""Loss and gradients equal the stock model's, however the batch is cut."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from transformers import AutoConfig
+
+import lmnb
+from lmnb.options import TrainOptions
+from lmnb.training.learner import Learner
+from lmnb.training.mlm import MaskedLM
+from lmnb.training.models import build_model, fitted
+from lmnb.training.plan import Plan
+from lmnb.training.text import find_text
+from lmnb.training.weights import Start
+
+SMALL = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+FAST_MASKED = ["bert", "distilbert", "roberta", "xlm-roberta", "camembert", "electra", "modernbert"]
+OPTIONS = TrainOptions(block_size=32, batch_size=8, micro_batch_size=8, lr=1e-3, precision="fp32")
+
+
+def small_model(family, objective, **more):
+    """A small model without dropout, whose biases and norms are as random as its matrices."""
+    config = AutoConfig.for_model(family, **SMALL, **more)
+    for name, value in config.to_dict().items():
+        if isinstance(value, float) and "drop" in name:
+            setattr(config, name, 0.0)
+        elif name in ("intermediate_size", "hidden_dim", "embedding_size") or name.endswith("ffn_dim"):
+            setattr(config, name, 24)
+    model = build_model(objective.auto_class, fitted(config, objective.tokenizer, 32), Start(), seed=0)
+    generator = torch.Generator().manual_seed(0)
+    for parameter in model.parameters():
+        parameter.data += 0.05 * torch.randn(parameter.shape, generator=generator)
+    return model
+
+
+def gradients(model):
+    found = {name: p.grad.clone() for name, p in model.named_parameters() if p.grad is not None}
+    model.zero_grad()
+    return found
+
+
+def assert_equal_to_stock(objective, model, monkeypatch):
+    """One step, whole and in four parts, on rows that include the last: so their token counts are unequal."""
+    rows = np.array([0, 1, 2, len(objective.splits["train"]) - 1, 4, 5, 6, 7])
+    keys = np.arange(8, dtype=np.uint64)
+    monkeypatch.setattr(Plan, "rows", lambda self, step: (rows, keys))
+    learner = Learner(model, objective)
+    arrays = objective.batch("train", rows, keys)
+    assert len(set(arrays["attention_mask"].sum(1))) > 1
+    stock = model(**{name: torch.from_numpy(a).to(model.device) for name, a in arrays.items() if name != "places"}).loss
+    stock.backward()
+    expected = gradients(model)
+
+    for size in (8, 2):
+        learner.options = replace(objective.options, micro_batch_size=size)
+        torch.testing.assert_close(learner.gradients(1)[0], stock.detach(), rtol=1e-5, atol=1e-6)
+        torch.testing.assert_close(gradients(model), expected, rtol=1e-4, atol=1e-6)
+
+
+@pytest.fixture
+def text(corpus):
+    return find_text(TrainOptions(data=corpus), None, lmnb.prepare)
+
+
+@pytest.mark.parametrize("family", [*FAST_MASKED, "albert", "mpnet"])
+def test_masked_lm(family, text, monkeypatch):
+    objective = MaskedLM(text, OPTIONS)
+    assert_equal_to_stock(objective, small_model(family, objective), monkeypatch)
+
+
+@pytest.mark.parametrize("family", FAST_MASKED)
+def test_the_head_sees_masked_positions_only_and_always_as_many(family, text, monkeypatch):
+    objective, seen = MaskedLM(text, OPTIONS), []
+    model = small_model(family, objective)
+    monkeypatch.setattr("lmnb.training.mlm.head_loss", lambda hidden, *rest: seen.append(len(hidden)))
+    for rows in ([0, 1], [2, -1]):
+        arrays = objective.batch("train", np.array(rows), np.arange(2, dtype=np.uint64))
+        objective.loss(model, {name: torch.from_numpy(a) for name, a in arrays.items()})
+    assert seen == [2 * round(0.15 * 30)] * 2
+
+
+def test_evaluation_is_the_stock_loss_and_accuracy_over_all_of_validation(text):
+    from lmnb.training.plan import validation_keys
+
+    objective = MaskedLM(text, OPTIONS)
+    learner = Learner(small_model("bert", objective), objective)
+    learner.options = replace(OPTIONS, lr=0.05)
+    for step in range(1, 16):
+        learner.step(step)
+    rows = np.arange(len(objective.splits["val"]))
+    batch = objective.batch("val", rows, validation_keys(rows))
+    batch = {name: torch.from_numpy(a).to(learner.model.device) for name, a in batch.items() if name != "places"}
+    with torch.no_grad():
+        stock = learner.model.eval()(**batch)
+    accuracy = (stock.logits.argmax(-1) == batch["labels"]).sum() / (batch["labels"] != -100).sum()
+    assert accuracy > 0
+    assert learner.evaluate() == pytest.approx(
+        {"val_loss": stock.loss.item(), "val_accuracy": accuracy.item()}, rel=1e-5
+    )

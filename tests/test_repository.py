@@ -1,0 +1,96 @@
+"""The notebooks are the source, and say what the code says."""
+
+import json
+import shutil
+
+import pytest
+from helpers import ROOT, command
+from papermill import inspect_notebook
+
+import lmnb
+from lmnb import options
+from lmnb.notebook import parameters_source
+
+STAGES = {"01_prepare.ipynb": options.PrepareOptions, "03_train.ipynb": options.TrainOptions}
+
+
+def modules(root):
+    return {str(path.relative_to(root)): path.read_text() for path in (root / "lmnb").rglob("*.py")}
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    for name in ("nbs", "lmnb"):
+        shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__", ".*"))
+    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    return tmp_path
+
+
+def test_the_package_is_a_fresh_export_and_every_module_has_a_notebook(checkout):
+    for path in (checkout / "lmnb").rglob("*.py"):
+        if path.parent.name != "lmnb" or path.name not in ("__init__.py", "__main__.py"):
+            path.unlink()
+    assert command("nbdev_export").returncode == 0
+    fresh, committed = modules(checkout), modules(ROOT)
+    assert sorted(committed.keys() - fresh.keys()) == [], "these modules have lost their notebooks"
+    assert [name for name in fresh if fresh[name] != committed.get(name)] == [], "run `make export`"
+
+
+def test_an_edit_that_was_not_exported_stops_a_run(checkout):
+    notebook = checkout / "nbs/training/plan.ipynb"
+    notebook.write_text(notebook.read_text().replace("step / warmup", "step / warmup / 2"))
+    done = command("python", "-m", "lmnb", "train")
+    assert done.returncode == 2
+    assert "nbs/training/plan.ipynb differs" in done.stderr and "run `make export`" in done.stderr
+
+
+def test_cleaning_keeps_the_parameters_tag(checkout):
+    assert command("nbdev_clean").returncode == 0
+    assert inspect_notebook(str(checkout / "nbs/03_train.ipynb"))
+
+
+def test_every_numbered_notebook_is_listed_here():
+    assert sorted(path.name for path in ROOT.glob("nbs/[0-9]*.ipynb")) == sorted(STAGES)
+
+
+@pytest.mark.parametrize("name", STAGES)
+def test_the_parameters_cell_spells_the_definitions(name):
+    cells = json.loads((ROOT / "nbs" / name).read_text())["cells"]
+    tagged = ["".join(cell["source"]) for cell in cells if "parameters" in cell["metadata"].get("tags", [])]
+    assert tagged == [parameters_source(STAGES[name])]
+
+    listed = {name: found["help"] for name, found in inspect_notebook(str(ROOT / "nbs" / name)).items()}
+    assert listed == {name: spec.metadata["help"] for name, spec in STAGES[name].declared().items()}
+
+
+@pytest.mark.parametrize("name", STAGES)
+def test_numbered_notebooks_are_committed_with_small_outputs_and_no_paths(name):
+    text = (ROOT / "nbs" / name).read_text()
+    assert '"output_type"' in text and len(text) < 300_000
+    assert not [path for path in ("/home/", "/root/", "/tmp/", "/Users/", f"{ROOT}/") if path in text]
+
+
+def test_importing_lmnb_and_its_command_loads_nothing_heavy():
+    code = "import sys, lmnb.command; print(*{'torch', 'transformers', 'numpy', 'pandas'} & set(sys.modules))"
+    done = command("python", "-c", code)
+    assert (done.returncode, done.stdout.strip()) == (0, "")
+
+
+def test_training_imports_without_the_packages_that_a_gpu_image_lacks():
+    absent = "datasets ftfy nbdev papermill fastcore IPython matplotlib loky orjson"
+    done = command("python", "-c", f"import sys, lmnb; sys.modules.update(dict.fromkeys({absent.split()})); lmnb.train")
+    assert done.returncode == 0, done.stderr
+
+
+def test_every_public_name_exists_and_no_module_hides_one():
+    assert all(callable(getattr(lmnb, name)) for name in lmnb.__all__)
+    assert not {path.stem for path in (ROOT / "lmnb").iterdir()} & set(lmnb.__all__)
+
+
+def test_imports_run_one_way():
+    layers = ["", "text", "tokenization", "filters", "packing", "dataset", "training", "analysis", "stages"]
+    for path in (ROOT / "lmnb").rglob("*.py"):
+        layer = "" if path.parent.name == "lmnb" else path.parent.name
+        for higher in layers[layers.index(layer) + 1 :]:
+            for spelling in (f"from {'..' if layer else '.'}{higher}.", f"from lmnb.{higher}."):
+                assert spelling not in path.read_text(), f"{path.name} imports from {higher}"
