@@ -5,7 +5,7 @@ SOURCES := nbs tests benchmarks
 # The notebooks' kernel is whichever `python` comes first.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup train lab test lint export bench docs
+.PHONY: setup train lab test lint export outputs bench docs
 
 setup: $(READY)
 
@@ -35,6 +35,11 @@ export: $(READY)
 	$(BIN)/ruff format --quiet $(SOURCES)
 	$(BIN)/nbdev_clean
 	$(BIN)/nbdev_export
+
+# Runs the numbered notebooks in place, since they are committed with their outputs.
+outputs: export
+	for notebook in nbs/0*.ipynb; do $(BIN)/papermill $$notebook out.ipynb && mv out.ipynb $$notebook || exit 1; done
+	$(BIN)/nbdev_clean
 
 # make bench ARGS='mlm --data my.jsonl'
 bench: $(READY)

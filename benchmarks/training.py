@@ -1,4 +1,4 @@
-"""Training steps: lmnb.train beside the stock Trainer, on the same blocks with the same model, dropout and precision."""
+"""Training steps: lmnb.train beside the stock Trainer, with the same blocks, model, dropout and precision."""
 
 import time
 from collections.abc import Iterator

@@ -1,9 +1,13 @@
 """From raw text to a trained language model, in notebooks that are also the library."""
 
+import warnings
 from importlib import import_module
 from typing import Any
 
 __version__ = "0.1.0"
+
+# tqdm says this when transformers imports it in a kernel without ipywidgets, which lmnb's progress does not need.
+warnings.filterwarnings("ignore", "IProgress not found")
 
 # Each name loads its module on first use, so `import lmnb` does not wait for torch.
 _HOMES = {

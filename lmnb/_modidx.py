@@ -557,6 +557,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                    'lmnb.training.run.Run._repr_html_': ('training/run.html#run._repr_html_', 'lmnb/training/run.py'),
                                    'lmnb.training.run.Run.batch': ('training/run.html#run.batch', 'lmnb/training/run.py'),
                                    'lmnb.training.run.Run.data': ('training/run.html#run.data', 'lmnb/training/run.py'),
+                                   'lmnb.training.run.Run.environment': ('training/run.html#run.environment', 'lmnb/training/run.py'),
                                    'lmnb.training.run.Run.metrics': ('training/run.html#run.metrics', 'lmnb/training/run.py'),
                                    'lmnb.training.run.Run.plot': ('training/run.html#run.plot', 'lmnb/training/run.py'),
                                    'lmnb.training.run.Run.samples': ('training/run.html#run.samples', 'lmnb/training/run.py'),

@@ -33,7 +33,7 @@ def model_card(record: dict[str, Any]) -> str:
         "Scores": record["scores"] or "There was no validation text.",
         "Settings": {name: value for name, value in record["settings"].items() if value is not None},
     }
-    head = f"---\nlibrary_name: transformers\ntags:\n- lmnb\n---\n\n"
+    head = "---\nlibrary_name: transformers\ntags:\n- lmnb\n---\n\n"
     head += f"# A model trained with lmnb {record['code']['version']}\n"
     return head + "".join(f"\n## {title}\n\n{_block(content)}\n" for title, content in sections.items())
 

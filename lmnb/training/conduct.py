@@ -58,10 +58,8 @@ def make_learner(job: Job, start: Start, earlier: Run | None = None) -> Learner:
     return Learner(build_model(objective.auto_class, config, start, key_of("weights", options.seed)), objective)
 
 # %% ../../nbs/training/conduct.ipynb #62d7494e
-def _resumed(record: dict[str, Any], step: int) -> dict[str, Any]:
-    now = environment()
-    before = record | {part: value for resume in record["resumes"] for part, value in resume.items()}
-    changed = {part: value for part, value in now.items() if value != before[part]}
+def _resumed(run: Run, step: int) -> dict[str, Any]:
+    record, changed = run.record, {part: now for part, now in environment().items() if now != run.environment[part]}
     if changed:
         notice(f"Changed since this run last trained: {', '.join(changed)}. Its record says how.")
     return record | {"status": "running", "resumes": [*record["resumes"], {"step": step, **changed}]}
@@ -73,7 +71,7 @@ def reuse(run: Run) -> Run:
         raise LmnbError(
             f"The run in {shown(run.path)} is finished, but its model is gone. Delete the folder to train again."
         )
-    older = run.record["code"]["digest"] != environment()["code"]["digest"]
+    older = run.environment["code"]["digest"] != environment()["code"]["digest"]
     notice(
         f"Reusing the finished run in {shown(run.path)}" + (", which another version of lmnb made." if older else ".")
     )
@@ -93,7 +91,7 @@ def conduct(job: Job, folder: Path) -> Run:
         if earlier:
             done = checkpoints.restore(learner)
             notice(f"Resuming the run in {shown(folder)} after step {done or 0:,} of {learner.plan.steps:,}.")
-            record = _resumed(earlier.record, done or 0)
+            record = _resumed(earlier, done or 0)
         else:
             done, record = None, new_record(job, start, learner)
             clear(folder, ["checkpoints", "metrics.jsonl", "model"])

@@ -80,7 +80,7 @@ class Job:
             return Path(self.options.out).expanduser().absolute()
         runs, name, code = read_settings().folder("runs"), digest(self.identity)[:10], code_version()["digest"]
         for run in filter(None, map(stored_run, sorted(runs.glob(f"*-{name}*")))):
-            if run.record["status"] != "finished" or run.record["code"]["digest"] == code:
+            if run.record["status"] != "finished" or run.environment["code"]["digest"] == code:
                 return run.path
         names = (f"{slug(self.spec.name)}-{name}" + f"-{number}" * (number > 1) for number in itertools.count(1))
         return next(runs / name for name in names if not stored_run(runs / name))

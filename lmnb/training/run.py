@@ -37,6 +37,12 @@ class Run:
         frame = pandas.DataFrame(read_metrics(self.path / "metrics.jsonl"))
         return frame.reindex(columns=list(dict.fromkeys(["step", "loss", "val_loss", *frame.columns])))
 
+    @property
+    def environment(self) -> dict[str, Any]:
+        "The code, packages and hardware that the run last trained with."
+        stages = [self.record, *self.record["resumes"]]
+        return {part: stage[part] for stage in stages for part in ("code", "packages", "hardware") if part in stage}
+
     def plot(self) -> Any:
         "The loss, the validation accuracy and the learning rate, by step."
         from lmnb.training.curves import curves
