@@ -4,10 +4,15 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import training
+from benchmarks import preparation, training
 from benchmarks.harness import Bench, MissingData, machine, report
 
-GROUPS = {"mlm": training.masked}
+GROUPS = {
+    "mlm": training.masked,
+    "books": preparation.books,
+    "ukrainian": preparation.ukrainian,
+    "scaling": preparation.scaling,
+}
 
 
 def main() -> None:

@@ -20,6 +20,7 @@ _HOMES = {
     "load_tokenizer": "tokenization.loading",
     "prepare": "stages.preparation",
     "train": "stages.training",
+    "train_tokenizer": "stages.tokenizing",
 }
 __all__ = list(_HOMES)
 

@@ -14,11 +14,12 @@ import lmnb
 from .declaring import Options
 from .errors import LmnbError, suggest
 from .files import shown
-from .options import PrepareOptions, TrainOptions
+from .options import PrepareOptions, TrainOptions, TrainTokenizerOptions
 
 # %% ../nbs/command.ipynb #bfa40469
 # Each subcommand's options, and the one that may be given without its flag.
 _COMMANDS: dict[str, tuple[type[Options], str]] = {
+    "train-tokenizer": (TrainTokenizerOptions, "data"),
     "prepare": (PrepareOptions, "data"),
     "train": (TrainOptions, "model"),
 }
@@ -68,9 +69,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except LmnbError as error:
         print(f"lmnb: {error}", file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
-        print("lmnb: interrupted. The same command goes on from what is saved.", file=sys.stderr)
-        return 130
-    print(result, file=sys.stderr)
+    except KeyboardInterrupt as interrupt:
+        if not interrupt.args:  # a clean stop has already said where it stopped
+            print("lmnb: interrupted. The same command goes on from what is saved.", file=sys.stderr)
+        return 128 + getattr(interrupt, "signal", 2)
+    if command != "train":  # which ends by saying this itself
+        print(result, file=sys.stderr)
     print(shown(result.path))
     return 0

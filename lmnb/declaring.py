@@ -13,7 +13,7 @@ from dataclasses import Field, dataclass, field, fields
 from typing import Any, Self, TypeVar
 
 from .checkout import require_fresh_export
-from .conversion import choices, convert, describe
+from .conversion import choices, convert, describe, members
 from .errors import LmnbError, suggest
 from .settings import read_settings
 
@@ -31,11 +31,16 @@ def _check_range(name: str, value: float, interval: str) -> None:
         raise LmnbError(f"{name} must be {'below' if interval[-1] == ')' else 'at most'} {high}, not {value}.")
 
 
+def _example(spec: Field) -> object:
+    usual = {int: 100, float: "0.5 or 1e-4", bool: "true", str: "a name"}.get(members(spec.type)[0], "that")
+    return usual if spec.default is None else spec.default
+
+
 def _checked(spec: Field, value: Any) -> Any:
     try:
         value = spec.default if value is None else convert(value, spec.type)
     except ValueError:
-        hint = suggest(value, choices(spec.type)) if len(choices(spec.type)) > 1 else f"{spec.metadata['help']}."
+        hint = suggest(value, choices(spec.type)) if len(choices(spec.type)) > 1 else f"Pass one like {_example(spec)}."
         raise LmnbError(f"{spec.name} must be {describe(spec.type)}, not {value!r}. {hint}") from None
     if spec.metadata["within"] and isinstance(value, int | float):
         _check_range(spec.name, value, spec.metadata["within"])

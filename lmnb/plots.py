@@ -21,10 +21,10 @@ class Plot(Figure):
         return png.getvalue()
 
 
-def panels(count: int, height: float = 3.2) -> tuple[Plot, list[Any]]:
-    "A figure of `count` panels side by side, and their axes."
-    figure = Plot(figsize=(max(5.5, 4.0 * count), height), layout="constrained")
-    axes = list(figure.subplots(1, count, squeeze=False)[0])
+def panels(count: int, rows: int = 1) -> tuple[Plot, list[Any]]:
+    "A figure with `rows` of `count` panels, and their axes."
+    figure = Plot(figsize=(max(5.5, 4.0 * count), 3.2 * rows), layout="constrained")
+    axes = list(figure.subplots(rows, count, squeeze=False).flat)
     for panel in axes:
         panel.spines[["top", "right"]].set_visible(False)
         panel.grid(alpha=0.25)

@@ -9,6 +9,7 @@ __all__ = ['notice', 'Progress']
 import os
 import sys
 import time
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, ClassVar, Self
 
@@ -66,7 +67,7 @@ class Progress:
         self._host = self._active[0] if transient and self._active else self
         self.title, self.total, self.unit, self.initial, self.done, self.note = title, total, unit, done, done, ""
         self._started = self._drawn = time.monotonic()
-        self._logged = -float("inf")
+        self._logged, self._last_line = -float("inf"), ""
         self._display: Any = None
 
     def __str__(self) -> str:
@@ -92,6 +93,12 @@ class Progress:
             self._drawn = now
             self._host._draw(str(self))
 
+    def counting(self, items: Iterable[Any]) -> Iterator[Any]:
+        "`items`, each of which is one unit of the work."
+        for item in items:
+            yield item
+            self.update(self.done + 1)
+
     def _draw(self, line: str, last: bool = False) -> None:
         self._drawn = now = time.monotonic()
         if _kernel() is not None:
@@ -104,8 +111,8 @@ class Progress:
         if _on_screen():
             # Wrapping is off while the line is drawn: a wrapped line could not be drawn over.
             _to_terminal(f"{_line_start()}\x1b[?7l{line}\x1b[?7h" + "\n" * last)
-        elif last or now - self._logged > 10:
-            self._logged = now
+        elif (last or now - self._logged > 10) and line != self._last_line:
+            self._logged, self._last_line = now, line
             _to_terminal(f"{_line_start()}{line}\n")
 
     def __enter__(self) -> Self:

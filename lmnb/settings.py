@@ -7,14 +7,16 @@ __all__ = ['Settings', 'read_settings']
 
 # %% ../nbs/basics/settings.ipynb #60cf9ceb
 import configparser
+import difflib
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from .errors import LmnbError, first_line, suggest
 
 # %% ../nbs/basics/settings.ipynb #b18ac811
-_FOLDERS = {"corpora": "data/corpora", "runs": "runs"}
+_FOLDERS = {"tokenizers": "data/tokenizers", "corpora": "data/corpora", "runs": "runs", "reports": "reports"}
 _OPTIONS = ["workers"]
 
 
@@ -27,7 +29,7 @@ class Settings:
     presets: dict[str, dict[str, str]] = field(default_factory=dict)
 
     def folder(self, kind: str) -> Path:
-        "Where `corpora` or `runs` go."
+        "Where `tokenizers`, `corpora`, `runs` or `reports` go."
         return self.root / Path(self.values.get(kind, _FOLDERS[kind])).expanduser()
 
     @property
@@ -36,6 +38,10 @@ class Settings:
         return {name: value for name, value in self.values.items() if name in _OPTIONS}
 
 # %% ../nbs/basics/settings.ipynb #b9fb1b32
+def _meant_for_us(section: str) -> bool:
+    return bool(difflib.get_close_matches(section.lower().partition(" ")[0], ["lmnb", "preset"], cutoff=0.75))
+
+
 def _find() -> Path | None:
     if named := os.environ.get("LMNB_SETTINGS"):
         if not Path(named).is_file():
@@ -43,7 +49,9 @@ def _find() -> Path | None:
         return Path(named).absolute()
     for folder in [Path.cwd(), *Path.cwd().parents]:
         path = folder / "settings.ini"
-        if os.path.isfile(path) and any(mark in path.read_bytes() for mark in (b"[lmnb]", b"[preset ")):
+        if os.path.isfile(path) and any(
+            map(_meant_for_us, re.findall(r"^\ufeff?\[(.*)\]", path.read_text("utf-8", "replace"), re.M))
+        ):
             return path
     return None
 
@@ -58,6 +66,9 @@ def read_settings() -> Settings:
         parser.read(path, encoding="utf-8-sig")
     except (configparser.Error, UnicodeError) as error:
         raise LmnbError(f"{path} is not a valid UTF-8 INI file: {first_line(error)}. Correct it.") from error
+    for name in parser.sections():
+        if _meant_for_us(name) and name != "lmnb" and not name.startswith("preset "):
+            raise LmnbError(f"{path} has a section [{name}]. Write [lmnb] or [preset NAME].")
     values = dict(parser["lmnb"]) if "lmnb" in parser else {}
     for name in values.keys() - {*_FOLDERS, *_OPTIONS}:
         raise LmnbError(f'{path} has an unknown setting "{name}". {suggest(name, [*_FOLDERS, *_OPTIONS])}')

@@ -68,3 +68,25 @@ def small(corpus):
         )
     )
     return {"model": "small.json", "data": str(corpus.path), "block_size": 32, "batch_size": 8, "max_steps": 6}
+
+
+@pytest.fixture
+def s3(monkeypatch):
+    """A file system on a local stand-in for S3, with an empty `bucket`."""
+    import s3fs
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    dummies = {"ACCESS_KEY_ID": "dummy", "SECRET_ACCESS_KEY": "dummy", "DEFAULT_REGION": "eu-west-1"}
+    local = {"ENDPOINT_URL": "http://{}:{}".format(*server.get_host_and_port()), "EC2_METADATA_DISABLED": "true"}
+    for name, value in (dummies | local | {"CONFIG_FILE": os.devnull, "SHARED_CREDENTIALS_FILE": os.devnull}).items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    s3fs.S3FileSystem.clear_instance_cache()
+    system = s3fs.S3FileSystem()
+    system.mkdir("bucket", region_name="eu-west-1")
+    yield system
+    system.rm("bucket", recursive=True)
+    server.stop()

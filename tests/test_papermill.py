@@ -1,10 +1,11 @@
 """Only papermill tests papermill: these run the real notebooks in a real kernel."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
-from helpers import command, outputs, papermill
+from helpers import ROOT, command, outputs, papermill, write_jsonl
 
 import lmnb
 
@@ -58,3 +59,22 @@ def test_the_prepare_notebook_follows_settings_ini(jsonl):
     assert done.returncode == 0, done.stderr
     (folder,) = Path("stored").iterdir()
     assert lmnb.Corpus(folder).tokenizer.name == "gpt2"
+
+
+def test_the_tokenize_notebook_trains_one_and_shows_text_as_text():
+    write_jsonl("a.jsonl", [f"<script>alert({n})</script> коштує $5 чи ${n}" for n in range(50)])
+    done = papermill("00_tokenize.ipynb", data="a.jsonl", kind="unigram", vocab_size=100, compare="gpt2", out="mine")
+    assert done.returncode == 0, done.stderr
+    markup = "".join("".join(output.get("data", {}).get("text/html", "")) for output in outputs())
+    assert "tokens per character" in markup and "background:" in markup and "<script" not in markup
+    assert lmnb.load_tokenizer("mine").kind == "Unigram"
+
+
+def test_the_metadata_recipe_runs_as_it_is():
+    shutil.copytree(ROOT / "data", "data", ignore=shutil.ignore_patterns("corpora", "tokenizers"))
+    done = papermill("01_prepare.ipynb", "-f", ROOT / "recipes/metadata-corpus.yaml")
+    assert done.returncode == 0, done.stderr
+    corpus = lmnb.Corpus(*Path("data/corpora").iterdir())
+    text = corpus.tokenizer.decode([*corpus.tokens("train"), *corpus.tokens("val")])
+    assert "мітки: бджоли, літо\n" in text and "рік: 2021\n" in text and "café" in text and "0x9F3A" not in text
+    assert Path(f"reports/{corpus.path.name}.png").read_bytes().startswith(b"\x89PNG")

@@ -11,7 +11,11 @@ import lmnb
 from lmnb import options
 from lmnb.notebook import parameters_source
 
-STAGES = {"01_prepare.ipynb": options.PrepareOptions, "03_train.ipynb": options.TrainOptions}
+STAGES = {
+    "00_tokenize.ipynb": options.TokenizeOptions,
+    "01_prepare.ipynb": options.PrepareOptions,
+    "03_train.ipynb": options.TrainOptions,
+}
 
 
 def modules(root):
@@ -77,7 +81,7 @@ def test_importing_lmnb_and_its_command_loads_nothing_heavy():
 
 
 def test_training_imports_without_the_packages_that_a_gpu_image_lacks():
-    absent = "datasets ftfy nbdev papermill fastcore IPython matplotlib loky orjson"
+    absent = "datasets ftfy nbdev papermill fastcore IPython matplotlib loky orjson gigatoken tokie openpyxl"
     done = command("python", "-c", f"import sys, lmnb; sys.modules.update(dict.fromkeys({absent.split()})); lmnb.train")
     assert done.returncode == 0, done.stderr
 

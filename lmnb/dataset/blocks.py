@@ -47,11 +47,9 @@ class BlockDataset(Dataset):
         self.tokenizer: Tokenizer | None = None if tokenizer is None else load_tokenizer(tokenizer)
         if is_corpus(path):
             corpus = Corpus(path)
-            dtype, self.tokenizer, path = (
-                corpus.index(split).dtype,
-                self.tokenizer or corpus.tokenizer,
-                corpus.files[split],
-            )
+            dtype, path = corpus.index(split).dtype, corpus.files[split]
+            if self.tokenizer is None and not corpus.foreign:
+                self.tokenizer = corpus.tokenizer
         if frame and self.tokenizer is None:
             raise LmnbError("A bare .bin does not say how its blocks are framed. Pass its tokenizer, or frame=False.")
         self.stream = TokenStream(path, dtype, self.tokenizer.vocab_size if self.tokenizer else None)

@@ -29,6 +29,17 @@ class Tally:
     seconds: dict[str, float] = field(default_factory=dict)
     dropped: dict[str, dict[str, int]] = field(default_factory=dict)
     samples: dict[str, list[dict[str, str]]] = field(default_factory=dict)
+    spans: dict[str, list[float]] = field(
+        default_factory=dict
+    )  # the least and the most that a filter measured in its drops
+    tokens_per_char: dict[str, int] = field(default_factory=dict)  # documents by whole hundredths
+
+    def histogram(self, counts: dict[str, int]) -> None:
+        _add(self.tokens_per_char, counts)
+
+    def span(self, reason: str, low: float, high: float) -> None:
+        known = self.spans.get(reason, [low, high])
+        self.spans[reason] = [min(known[0], low), max(known[1], high)]
 
     def count(self, **amounts: int) -> None:
         _add(self.counts, {name: int(amount) for name, amount in amounts.items()})
@@ -50,6 +61,9 @@ class Tally:
     def add(self, other: "Tally") -> None:
         _add(self.counts, other.counts)
         _add(self.seconds, other.seconds)
+        self.histogram(other.tokens_per_char)
+        for reason, (low, high) in other.spans.items():
+            self.span(reason, low, high)
         for reason, amounts in other.dropped.items():
             self.drop(reason, **amounts)
         for kind, examples in other.samples.items():

@@ -6,17 +6,23 @@
 __all__ = ['assemble']
 
 # %% ../../nbs/packing/assembly.ipynb #82c5d6c9
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ..errors import LmnbError
 from ..filters.tally import Tally
+from .buckets import Part, in_key_order
+from .duplicates import Copies
 from .megatron import PairWriter
 from .pieces import Piece
 from .split import Split, choose_split
 from .steps import Recipe
+from ..progress import Progress
+from ..randomness import key_of, scramble
+from ..tables import clipped
 from ..tokenization.tokenizer import Ids
 
 # %% ../../nbs/packing/assembly.ipynb #a100bb2e
@@ -38,27 +44,72 @@ def _cut_tails(table: np.ndarray, ids: Ids, split: Split, recipe: Recipe) -> tup
     held[tails] = True
     return table, ids, held
 
-# %% ../../nbs/packing/assembly.ipynb #b3a32c4f
-def _sorted_out(pieces: Sequence[Piece], split: Split, recipe: Recipe) -> Iterator[tuple[str, np.ndarray, Ids]]:
-    for piece in pieces:
-        table, ids, held = _cut_tails(piece.table(), piece.ids(), split, recipe)
-        held |= piece.given_val
-        yield "train", table[~held], ids.where(~held)
-        yield "val", table[held], ids.where(held)
+# %% ../../nbs/packing/assembly.ipynb #a8ccd6ae
+class _Kept:
+    "The pieces without their duplicates."
+
+    def __init__(self, pieces: Sequence[Piece], recipe: Recipe, folder: Path, tally: Tally) -> None:
+        self.pieces, self.copies = pieces, Copies(pieces, folder) if recipe.options.dedup else None
+        for number, piece in enumerate(pieces):
+            if self.copies and (copies := self.copies[number]).any():
+                tally.drop("duplicate", copies.sum(), piece.table()["length"][copies].sum())
+                if len(tally.samples.get("duplicate", [])) < 5:
+                    rows = piece.ids().take(np.flatnonzero(copies)[:5]).rows()
+                    tally.sample("duplicate", [{"text": clipped(recipe.tokenizer.decode(row[:200]))} for row in rows])
+
+    def tables(self) -> Iterator[np.ndarray]:
+        return (piece.table()[~self.copies[n]] if self.copies else piece.table() for n, piece in enumerate(self.pieces))
+
+    def by_split(self, split: Split, recipe: Recipe) -> Iterator[tuple[str, np.ndarray, Ids]]:
+        for number, (piece, table) in enumerate(zip(self.pieces, self.tables())):
+            ids = piece.ids().where(~self.copies[number]) if self.copies else piece.ids()
+            table, ids, held = _cut_tails(table, ids, split, recipe)
+            held |= piece.given_val
+            for name, rows in (("train", ~held), ("val", held)):
+                if rows.any():
+                    yield name, table[rows], ids.where(rows)
+
+# %% ../../nbs/packing/assembly.ipynb #8e3d5cfe
+def _shuffled(documents: Iterable[Ids], size: int, seed: int, folder: Path) -> Iterator[Ids]:
+    def keyed() -> Iterator[Part]:
+        done = 0
+        for ids in documents:
+            table = np.empty(len(ids.lengths), [("order", "<u8"), ("length", "<i4")])
+            table["order"], table["length"] = (
+                scramble(key_of("shuffle", seed), done + np.arange(len(table))),
+                ids.lengths,
+            )
+            done += len(table)
+            yield table, ids.flat
+
+    return (Ids(flat, table["length"]) for table, flat in in_key_order(keyed(), size, folder))
 
 
 def assemble(pieces: Sequence[Piece], recipe: Recipe, folder: Path, tally: Tally) -> dict[str, Any]:
     "Write train and val pairs to `folder`, and return what the manifest says about them."
-    options = recipe.options
+    options, kept = recipe.options, _Kept(pieces, recipe, folder, tally)
     fraction = 0 if any(piece.given_val for piece in pieces) else options.val_fraction
-    split = choose_split(
-        lambda: (piece.table() for piece in pieces), fraction, options.data_seed, sum(map(len, recipe.frame))
-    )
+    split = choose_split(kept.tables, fraction, options.data_seed, sum(map(len, recipe.frame)))
     writers = {name: PairWriter(folder / name, pieces[0].dtype) for name in ("train", "val")}
     text_bytes = dict.fromkeys(writers, 0)
-    for name, table, ids in _sorted_out(pieces, split, recipe):
-        writers[name].write(ids)
-        text_bytes[name] += int(table["bytes"].sum())
+
+    def training() -> Iterator[Ids]:
+        for name, table, ids in kept.by_split(split, recipe):
+            text_bytes[name] += int(table["bytes"].sum())
+            if name == "val":
+                writers[name].write(ids)
+            else:
+                yield ids
+
+    size = sum(piece.path.stat().st_size for piece in pieces)
+    with Progress("Packing", tally.counts["tokens"] // 10**6, "M tokens") as progress:
+        for ids in _shuffled(training(), size, options.data_seed, folder) if options.shuffle else training():
+            writers["train"].write(ids)
+            progress.update(writers["train"].tokens // 10**6)
+    if not writers["train"].documents:
+        raise LmnbError(
+            "Every document in data is a copy of one in val_data, so none is left to train on. Pass other text."
+        )
     return {
         "splits": {
             n: {"documents": w.documents, "tokens": w.tokens, "text_bytes": text_bytes[n]} for n, w in writers.items()

@@ -8,18 +8,22 @@ __all__ = ['finished_corpus', 'check_unknowns', 'build_corpus']
 # %% ../../nbs/packing/building.ipynb #7aed80f4
 import time
 from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import lmnb
 from ..errors import LmnbError
 from ..files import read_record, remove, shown, sync, write_json
+from ..filters.measures import why_nothing_is_left
+from ..filters.own import wants_row
 from ..filters.tally import Tally
 from ..fingerprints import file_digest
 from ..folders import claim, clear
 from .assembly import assemble
 from .corpus import CORPUS_FORMAT, Corpus
+from .manifest import manifest_of, unknown_rate
 from .megatron import id_type
 from .pieces import Piece
 from .pool import in_order, usable_cores
@@ -27,6 +31,8 @@ from .request import Request
 from .steps import Recipe, make_piece, timed
 from ..progress import Progress, notice
 from ..text.reading import Batch, Reader
+from ..text.streams import PACKED
+from ..tokenization.encoding import EngineMismatch
 
 # %% ../../nbs/packing/building.ipynb #d3e76cd8
 def _record(folder: Path) -> dict[str, Any] | None:
@@ -54,14 +60,10 @@ def check_unknowns(rate: float, recipe: Recipe) -> None:
     if rate > recipe.options.allow_unknown:
         raise LmnbError(
             f"The tokenizer {recipe.tokenizer.name} turns {rate:.0%} of the tokens into unknowns, so it does not fit "
-            "this text. Pass a tokenizer for its language, such as FacebookAI/xlm-roberta-base, or raise allow_unknown."
+            'this text. Pass one for its language, or tokenizer="bpe" to train one, or raise allow_unknown.'
         )
 
-
-def _unknown_rate(tally: Tally) -> float:
-    return tally.counts.get("unknown", 0) / max(1, tally.counts.get("tokens", 0))
-
-# %% ../../nbs/packing/building.ipynb #ede64e72
+# %% ../../nbs/packing/building.ipynb #9ba4e047
 def _finish(recipe: Recipe, batch: Batch, piece: Piece, size: int) -> tuple[Piece, int]:
     if batch:
         make_piece(recipe, batch, piece)
@@ -75,80 +77,47 @@ def _tasks(request: Request, recipe: Recipe, reader: Reader, work: Path) -> Iter
             yield partial(_finish, recipe, [] if piece.is_whole() else batch, piece, sum(c.size for c, _ in batch))
 
 
-def _make_pieces(request: Request, recipe: Recipe, work: Path, tally: Tally) -> tuple[list[Piece], dict[str, str]]:
-    sources = request.inputs["train"] + request.inputs["val"]
-    stored = sum(source.size for source in sources)
-    reader, pieces, done = Reader(recipe.options, min(max(stored // 256, 2 << 20), 16 << 20)), [], 0
-    with Progress("Preparing", None, "MB") as progress:
-        for piece, size in in_order(_tasks(request, recipe, reader, work), recipe.options.workers or usable_cores()):
+def _make_pieces(request: Request, recipe: Recipe, work: Path) -> tuple[list[Piece], Reader, Tally]:
+    sources, options = request.inputs["train"] + request.inputs["val"], recipe.options
+    stored, pieces, done, tally = sum(source.size for source in sources), [], 0, Tally()
+    fields = None if options.keep and wants_row(options.keep) else list(options.metadata or {})
+    reader = Reader(options, min(max(stored // 1024, 2 << 20), 8 << 20), fields)
+    as_stored = all(s.format in ("json", "text", "csv", "tsv") and not s.name.endswith(PACKED) for s in sources)
+    results = in_order(_tasks(request, recipe, reader, work), options.workers or usable_cores())
+    with Progress("Preparing", round(stored / 1e6) if as_stored else None, "MB") as progress, closing(results):
+        for piece, size in results:
             pieces.append(piece)
             tally.add(piece.tally())
             if tally.counts["tokens"] > 100_000:
-                check_unknowns(_unknown_rate(tally), recipe)
+                check_unknowns(unknown_rate(tally), recipe)
             done += size
             progress.update(round(done / 1e6), f"{tally.counts['tokens']:,} tokens")
-    check_unknowns(_unknown_rate(tally), recipe)
-    return pieces, reader.columns
+    check_unknowns(unknown_rate(tally), recipe)
+    return pieces, reader, tally
+
+
+def _exact_pieces(request: Request, work: Path) -> tuple[list[Piece], Reader, Tally]:
+    recipe, distrusted = request.recipe, work / "engine-failed"
+    if not distrusted.exists():
+        try:
+            return _make_pieces(request, recipe, work)
+        except EngineMismatch:
+            notice(
+                "The fast engine gave other ids than the reference in a spot check. Starting again with the reference."
+            )
+            clear(work, [path.name for path in work.glob("*.piece")])
+            distrusted.touch()
+    return _make_pieces(request, replace(recipe, options=replace(recipe.options, engine="reference")), work)
 
 
 def _require_text(request: Request, pieces: list[Piece]) -> None:
-    for split, option in (("train", "data"), ("val", "val_data")):
+    for split, option in (("train", "data"), ("val", "the validation text")):
         tally = Tally()
         for piece in pieces:
-            if piece.given_val == (split == "val"):
+            if piece.given_val == (split == "val") and not tally.counts.get("kept"):
                 tally.add(piece.tally())
         if request.inputs[split] and not tally.counts.get("kept"):
-            drops = ", ".join(f"{n['documents']:,} {reason}" for reason, n in tally.dropped.items())
-            raise LmnbError(f"There is no text in {option} ({drops or 'no records'}). Check the files and text_column.")
-
-# %% ../../nbs/packing/building.ipynb #1b1cecb3
-def _notes(packed: dict[str, Any], tally: Tally) -> list[str]:
-    notes = []
-    if tail := packed["validation"]["tail_tokens"]:
-        notes.append(
-            f"Whole documents are too few or too long to hold out, so one gave validation its last {tail:,} tokens."
-        )
-    if _unknown_rate(tally) > 0.01:
-        notes.append(
-            f"{_unknown_rate(tally):.1%} of the tokens are unknown. A tokenizer for this language would lose less."
-        )
-    if broken := tally.dropped.get("broken"):
-        notes.append(
-            f"Skipped {broken['documents']:,} broken records. The first: {tally.samples['broken'][0]['text']}."
-        )
-    return notes
-
-
-def _manifest(request: Request, columns: dict[str, str], packed: dict[str, Any], tally: Tally) -> dict[str, Any]:
-    tokenizer = request.recipe.tokenizer
-    inputs = [
-        {
-            "name": s.name,
-            "split": split,
-            "format": s.format,
-            "column": columns.get(s.name, "text"),
-            "bytes": s.size,
-            "fingerprint": s.fingerprint,
-        }
-        for split, sources in request.inputs.items()
-        for s in sources
-    ]
-    return {
-        "format": CORPUS_FORMAT,
-        "identity": request.identity,
-        "settings": {name: value for name, value in request.identity.items() if not name.endswith("_digest")},
-        "code": {"version": lmnb.__version__, "digest": request.code},
-        "tokenizer": {"name": tokenizer.name, "vocab_size": tokenizer.vocab_size, "fingerprint": tokenizer.fingerprint},
-        "dtype": id_type(tokenizer.vocab_size).name,
-        "documents_read": tally.counts["read"],
-        **packed,
-        "dropped": tally.dropped,
-        "unknown_rate": _unknown_rate(tally),
-        "notes": _notes(packed, tally),
-        "seconds": tally.seconds,
-        "samples": tally.samples,
-        "inputs": inputs,
-    }
+            raise LmnbError(f"No document of {option} is left. {why_nothing_is_left(tally)}")
 
 # %% ../../nbs/packing/building.ipynb #c87f92e3
 _FILES = ["train.bin", "train.idx", "val.bin", "val.idx", "tokenizer"]
@@ -158,6 +127,7 @@ def _open_work(request: Request, work: Path) -> None:
     marker, asked = work / "request.json", {"format": CORPUS_FORMAT, "identity": request.identity, "code": request.code}
     if marker.exists() and read_record(marker, CORPUS_FORMAT).items() >= asked.items():
         write_json(marker, asked)
+        clear(work, [path.name for path in work.glob("buckets-*")])
         notice(f"Resuming the corpus in {shown(work.parent)} from {len(list(work.glob('*.piece')))} finished pieces.")
     else:
         remove(work)
@@ -181,11 +151,11 @@ def _publish(manifest: dict[str, Any], work: Path) -> None:
 
 def build_corpus(request: Request, folder: Path) -> Corpus:
     "Make the corpus in `folder`, whose lock the caller holds."
-    work, tally, start = folder / ".partial", Tally(), time.perf_counter()
+    work, start = folder / ".partial", time.perf_counter()
     recipe = request.recipe
     _open_work(request, work)
     try:
-        pieces, columns = _make_pieces(request, recipe, work, tally)
+        pieces, reader, tally = _exact_pieces(request, work)
         _require_text(request, pieces)
         with timed(tally, "pack"):
             packed = assemble(pieces, recipe, work, tally)
@@ -193,7 +163,7 @@ def build_corpus(request: Request, folder: Path) -> Corpus:
         write_json(work / "request.json", read_record(work / "request.json", CORPUS_FORMAT) | {"failed": True})
         raise
     tally.seconds["wall clock"] = time.perf_counter() - start
-    manifest = _manifest(request, columns, packed, tally)
+    manifest = manifest_of(request, reader, packed, tally)
     _publish(manifest, work)
     for note in manifest["notes"]:
         notice(note)

@@ -15,37 +15,50 @@ import numpy as np
 
 from ..errors import LmnbError, suggest
 from ..files import read_record, shown
-from ..fingerprints import digest, file_digest
+from ..fingerprints import digest, file_digest, remembered_digest
 from .megatron import Index, mapped, read_index
+from .report import summary
 from ..tables import Table
 from ..tokenization.tokenizer import Tokenizer
 
-# %% ../../nbs/packing/corpus.ipynb #66988eab
+# %% ../../nbs/packing/corpus.ipynb #1baaff71
 CORPUS_FORMAT = 1
 
 
 def is_corpus(path: Any) -> bool:
     "Whether `path` is the folder of a corpus, finished or not."
-    marks = [("manifest.json", "train.idx"), ("manifest.json", "tokenizer"), (".partial",)]
-    return isinstance(path, str | os.PathLike) and any(
-        all(os.path.exists(Path(path, name).expanduser()) for name in names) for names in marks
+    marks = [("train.bin", "train.idx"), ("manifest.json", "tokenizer"), (".partial",)]
+    return isinstance(path, Corpus) or (
+        isinstance(path, str | os.PathLike)
+        and any(all(os.path.exists(Path(path, name).expanduser()) for name in names) for names in marks)
     )
 
 
+def _foreign_pairs(path: Path) -> dict[str, Path]:
+    "The .bin files of Megatron pairs made elsewhere: one named by either file or their prefix, or a folder's."
+    prefix = path.with_suffix("") if path.suffix in (".bin", ".idx") else path
+    stems = {"train": path / "train", "val": path / "val"} if path.is_dir() else {"train": prefix}
+    ours = (path / ".partial").exists() or (path / "tokenizer/lmnb.json").exists()
+    return {} if ours else {split: Path(f"{stem}.bin") for split, stem in stems.items() if Path(f"{stem}.idx").exists()}
+
+# %% ../../nbs/packing/corpus.ipynb #59746a43
 class Corpus:
-    "The corpus in the folder `path`. Its splits are `train` and `val`."
+    "The corpus in the folder `path`, with the splits `train` and `val`; or a Megatron pair made elsewhere."
 
     def __init__(self, path: str | os.PathLike) -> None:
         self.path = Path(path).expanduser().absolute()
-        if not (self.path / "manifest.json").exists():
+        self.foreign = not (self.path / "manifest.json").exists()
+        self.files = (
+            _foreign_pairs(self.path) if self.foreign else {s: self.path / f"{s}.bin" for s in ("train", "val")}
+        )
+        if "train" not in self.files:
             state = (
                 "is not finished" if (self.path / ".partial").exists() else "is not a corpus: it has no manifest.json"
             )
             raise LmnbError(f"{shown(self.path)} {state}. lmnb.prepare makes one, and goes on with an unfinished one.")
-        self.manifest = read_record(self.path / "manifest.json", CORPUS_FORMAT)
-        self.files = {split: self.path / f"{split}.bin" for split in ("train", "val")}
-        for split in self.files:
-            self.index(split)
+        self.manifest = {} if self.foreign else read_record(self.path / "manifest.json", CORPUS_FORMAT)
+        sizes = {s: {"documents": len(self.index(s).bounds) - 1, "tokens": len(self.tokens(s))} for s in self.files}
+        self.manifest = {"splits": sizes} | self.manifest
 
     def index(self, split: str) -> Index:
         "The Megatron index of a split."
@@ -62,12 +75,19 @@ class Corpus:
 
     def lengths(self, split: str = "train") -> np.ndarray:
         "The tokens in each document, its separator included."
-        return self.index(split).lengths
+        index = self.index(split)
+        if len(index.bounds) == len(index.lengths) + 1:
+            return index.lengths
+        return np.diff(
+            np.append(0, np.cumsum(index.lengths, dtype=np.int64))[index.bounds]
+        )  # documents of several sentences
 
     def document(self, split: str, i: int) -> np.ndarray:
         "The ids of one document, its separator included. `corpus.tokenizer.decode` turns them into text."
         index = self.index(split)
-        return np.array(mapped(self.files[split], index.dtype, int(index.starts[i]), int(index.lengths[i])))
+        first, end = index.bounds[:-1][i], index.bounds[1:][i]
+        start = int(index.starts[first]) if end > first else 0
+        return np.fromfile(self.files[split], index.dtype, int(index.lengths[first:end].sum()), offset=start)
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -75,24 +95,33 @@ class Corpus:
         try:
             return Tokenizer(self.path / "tokenizer")
         except (OSError, ValueError) as error:
-            raise LmnbError(
-                f"The tokenizer in {shown(self.path)} is missing or damaged. Copy or prepare it again."
-            ) from error
+            fix = "lmnb did not make it; use lmnb.load_tokenizer" if self.foreign else "Copy or prepare it again"
+            raise LmnbError(f"{shown(self.path)} has no sound tokenizer. {fix}.") from error
 
     @property
     def fingerprint(self) -> str:
         "A digest of the content: the same for the same ids, however they were made."
+        if self.foreign:
+            return digest(list(map(remembered_digest, self.files.values())))
         ids = {name: value for name, value in self.manifest["checksums"].items() if name.endswith((".bin", ".idx"))}
         return digest([ids, self.manifest["tokenizer"]["fingerprint"]])
 
     def verify(self) -> bool:
         "True if every file has the checksum it was written with; otherwise an error that names the file."
-        for name, expected in self.manifest["checksums"].items():
+        for split in self.files:
+            self.index(split)  # all that can be checked of a pair without checksums
+        for name, expected in self.manifest.get("checksums", {}).items():
             if not (self.path / name).exists() or file_digest(self.path / name) != expected:
                 raise LmnbError(
                     f"{shown(self.path / name)} is missing or has changed. Copy or prepare the corpus again."
                 )
         return True
+
+    def plot(self) -> Any:
+        "The lengths of the documents, and their tokens per character."
+        from lmnb.packing.charts import charts
+
+        return charts([self.lengths(split) for split in self.files], self.manifest)
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -104,9 +133,6 @@ class Corpus:
         )
         return f"Corpus({shown(self.path)}; {'; '.join(counts)})"
 
-    def _repr_html_(self) -> str:
-        from lmnb.packing.report import summary
-
-        return "".join(
-            table._repr_html_() for table in [Table.of({"corpus": shown(self.path)}), *summary(self.manifest)]
-        )
+    def _repr_html_(self) -> str | None:
+        tables = [] if self.foreign else [Table.of({"corpus": shown(self.path)}), *summary(self.manifest)]
+        return "".join(table._repr_html_() for table in tables) or None

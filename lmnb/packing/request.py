@@ -8,23 +8,29 @@ __all__ = ['Request']
 # %% ../../nbs/packing/request.ipynb #7c8f71eb
 from dataclasses import dataclass, replace
 from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from ..checkout import code_digest
+from ..errors import LmnbError
 from ..fingerprints import digest
 from ..folders import slug
+from ..functions import function_digest, load_function
 from ..options import CorpusOptions, PrepareOptions
 from .steps import Recipe
 from ..settings import read_settings
-from ..text.sources import Source, sources_of
-from ..tokenization.loading import load_tokenizer
+from ..text.metadata import check_templates
+from ..text.sources import Source, held_out, splits_of
+from ..tokenization.own import tokenizer_for
 from ..tokenization.separator import with_separator
 
 # %% ../../nbs/packing/request.ipynb #236e120a
 # Not among them: reports, plots, the pool and everything about training.
 _SHAPING_CODE = ["randomness.py", "text/*.py", "tokenization/*.py", "filters/*.py"]
-_SHAPING_CODE += [f"packing/{name}.py" for name in ("pieces", "steps", "split", "assembly", "megatron")]
+_SHAPING_CODE += [
+    f"packing/{name}.py" for name in ("pieces", "steps", "split", "buckets", "duplicates", "assembly", "megatron")
+]
 
 
 @dataclass
@@ -38,10 +44,20 @@ class Request:
     @classmethod
     def of(cls, options: PrepareOptions) -> "Request":
         "Find the inputs and the tokenizer."
-        inputs = {"train": sources_of(options.data, options)}
-        inputs["val"] = [] if options.val_data is None else sources_of(options.val_data, options)
-        tokenizer, separator = with_separator(load_tokenizer(options.tokenizer), options.separator)
-        for_workers = replace(CorpusOptions(**options.values(CorpusOptions)), val_data=None)
+        check_templates(options.metadata or {})
+        if (options.min_tokens or 0) > (options.max_tokens or float("inf")):
+            raise LmnbError(f"min_tokens {options.min_tokens} is above max_tokens {options.max_tokens}. Swap them.")
+        keep = None if options.keep is None else load_function(options.keep, "keep")
+        splits = splits_of(options.data, options)
+        own = (splits.get("validation") or splits.get("test") or []) if options.val_fraction else []
+        inputs = {
+            "train": splits["train"],
+            "val": own if options.val_data is None else held_out(options.val_data, options),
+        }
+        tokenizer, separator = with_separator(
+            tokenizer_for(options.tokenizer, options, inputs["train"]), options.separator
+        )
+        for_workers = replace(CorpusOptions(**options.values(CorpusOptions)), val_data=None, keep=keep)
         return cls(options, inputs, Recipe(for_workers, tokenizer, separator))
 
     @cached_property
@@ -52,6 +68,7 @@ class Request:
         }
         return self.options.values(CorpusOptions, identity=True) | {
             "separator": self.recipe.separator,
+            "keep_digest": self.recipe.options.keep and function_digest(self.recipe.options.keep),
             "data_digest": digest(content["train"]),
             "val_data_digest": digest(content["val"]),
             "tokenizer_digest": self.recipe.tokenizer.fingerprint,
@@ -59,7 +76,7 @@ class Request:
 
     @cached_property
     def code(self) -> str:
-        return code_digest(*_SHAPING_CODE)
+        return digest([code_digest(*_SHAPING_CODE), self.options.clean != "none" and version("ftfy")])
 
     def folder(self) -> Path:
         "`out`, or else a folder named after the identity."

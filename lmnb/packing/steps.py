@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['Recipe', 'timed', 'make_piece']
 
-# %% ../../nbs/packing/steps.ipynb #2ebe544e
+# %% ../../nbs/packing/steps.ipynb #ff4479bc
 import hashlib
+import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,13 +16,20 @@ from itertools import compress
 
 import numpy as np
 
+from ..filters.measures import passing
+from ..filters.own import kept_by
 from ..filters.tally import Tally
 from ..options import CorpusOptions
 from .pieces import DOCUMENT, Piece
+from ..tables import clipped
+from ..text.cleaning import cleaned
+from ..text.metadata import with_metadata
 from ..text.reading import Batch, parse
+from ..text.records import Document
+from ..tokenization.encoding import encoder_for
 from ..tokenization.tokenizer import Ids, Tokenizer
 
-# %% ../../nbs/packing/steps.ipynb #9559d1c1
+# %% ../../nbs/packing/steps.ipynb #c9ecfad4
 @dataclass(frozen=True)
 class Recipe:
     "What a worker needs to know."
@@ -35,9 +43,8 @@ class Recipe:
         "The ids before and after each document. The last is always the separator, and only the last."
         if not self.options.add_special_tokens:
             return [], [self.separator]
-        return self.tokenizer.prefix, [token for token in self.tokenizer.suffix if token != self.separator] + [
-            self.separator
-        ]
+        own = (self.separator, self.tokenizer.special.get("eos"), self.tokenizer.special.get("sep"))
+        return self.tokenizer.prefix, [*(token for token in self.tokenizer.suffix if token not in own), self.separator]
 
 
 @contextmanager
@@ -47,33 +54,81 @@ def timed(tally: Tally, stage: str) -> Iterator[None]:
     yield
     tally.seconds[stage] = tally.seconds.get(stage, 0) + time.perf_counter() - start
 
-# %% ../../nbs/packing/steps.ipynb #201df9fa
-def _table(texts: Sequence[str]) -> np.ndarray:
-    table, encoded = np.zeros(len(texts), DOCUMENT), [text.encode() for text in texts]
+# %% ../../nbs/packing/steps.ipynb #09459fb0
+def _read(batch: Batch, on_error: str, tally: Tally) -> list[Document]:
+    documents, skipped = parse(batch, on_error)
+    tally.count(read=len(documents) + len(skipped))
+    tally.drop("broken", len(skipped))
+    tally.sample("broken", [{"text": problem} for problem in skipped])
+    return documents
+
+
+def _with_texts(documents: list[Document], texts: list[str]) -> list[Document]:
+    return [Document(text, *document[1:]) for document, text in zip(documents, texts)]
+
+
+def _clean(documents: list[Document], mode: str, tally: Tally) -> list[Document]:
+    texts = cleaned([document.text for document in documents], mode)
+    changed = [(document, text) for document, text in zip(documents, texts) if text != document.text]
+    tally.count(cleaned=len(changed))
+    for document, text in changed[:5]:
+        start = max(0, len(os.path.commonprefix([document.text, text])) - 30)
+        sample = {"before": clipped(document.text[start:], 100), "after": clipped(text[start:], 100)}
+        tally.sample("cleaned", [{"where": f"{document.source}:{document.place}", **sample}])
+    return _with_texts(documents, texts)
+
+
+def _not_blank(documents: list[Document], tally: Tally) -> list[Document]:
+    blank = [not document.text or document.text.isspace() for document in documents]
+    tally.drop_documents("empty", list(compress(documents, blank)))
+    return [document for document, drop in zip(documents, blank) if not drop]
+
+# %% ../../nbs/packing/steps.ipynb #afb37c35
+def _table(documents: Sequence[Document]) -> np.ndarray:
+    table, encoded = np.zeros(len(documents), DOCUMENT), [document.text.encode() for document in documents]
     keys = b"".join([hashlib.sha256(text).digest() for text in encoded])
     table["key"], table["bytes"] = np.frombuffer(keys, "<u8").reshape(-1, 4)[:, :2], list(map(len, encoded))
     return table
 
 
-def make_piece(recipe: Recipe, batch: Batch, piece: Piece) -> None:
-    "Read, tokenize and filter `batch`, and save it as `piece`."
-    tally = Tally()
-    with timed(tally, "read"):
-        documents, skipped = parse(batch, recipe.options.on_error)
-        tally.count(read=len(documents) + len(skipped))
-        tally.drop("broken", len(skipped))
-        tally.sample("broken", [{"text": problem} for problem in skipped])
-        tally.drop_documents("empty", [d for d in documents if not d.text or d.text.isspace()])
-        documents = [d for d in documents if d.text and not d.text.isspace()]
-        table = _table([document.text for document in documents])
-    with timed(tally, "tokenize"):
-        plain: Ids = recipe.tokenizer.encode_batch([document.text for document in documents])
-    keep = plain.lengths > 0
-    tally.drop_documents("empty", list(compress(documents, ~keep)))
-    ids = plain.where(keep).framed(*recipe.frame)
-    table = table[keep]
-    table["length"] = ids.lengths
-    tally.count(
-        kept=len(table), tokens=len(ids.flat), unknown=plain.occurrences(recipe.tokenizer.special.get("unk")).sum()
+def _conditioned(documents: list[Document], table: np.ndarray, options: CorpusOptions, tally: Tally) -> list[Document]:
+    texts, found = with_metadata(
+        documents, table["key"][:, 0], options.metadata or {}, options.clean, options.data_seed
     )
+    tally.count(**{f"field {name}": count for name, count in found.items()})
+    table["bytes"] = [len(text.encode()) for text in texts]
+    return _with_texts(documents, texts)
+
+# %% ../../nbs/packing/steps.ipynb #47790654
+def _filtered(recipe: Recipe, documents: list[Document], plain: Ids, tally: Tally) -> np.ndarray:
+    keep, unknown = plain.lengths > 0, plain.occurrences(recipe.tokenizer.special.get("unk"))
+    tally.drop_documents("empty", list(compress(documents, ~keep)))
+    lengths, stored = plain.lengths[keep], plain.lengths + sum(map(len, recipe.frame))
+    keep[keep] = passing(recipe.options, list(compress(documents, keep)), stored[keep], unknown[keep] / lengths, tally)
+    tally.count(kept=keep.sum(), tokens=stored[keep].sum(), unknown=unknown[keep].sum())
+    return keep
+
+
+def make_piece(recipe: Recipe, batch: Batch, piece: Piece) -> None:
+    "Read, clean, tokenize and filter `batch`, and save it as `piece`."
+    options, tally = recipe.options, Tally()
+    with timed(tally, "read"):
+        documents = _read(batch, options.on_error, tally)
+    with timed(tally, "clean"):
+        documents = _not_blank(documents if options.clean == "none" else _clean(documents, options.clean, tally), tally)
+    with timed(tally, "filter"):
+        documents = kept_by(options.keep, documents, tally) if options.keep else documents
+        table = _table(documents)
+    if options.metadata:
+        with timed(tally, "metadata"):
+            documents = _conditioned(documents, table, options, tally)
+    with timed(tally, "tokenize"):
+        encoder = encoder_for(recipe.tokenizer, options.engine)
+        plain, quick = encoder([document.text for document in documents])
+        tally.count(**{f"engine {encoder.name}": quick} | {"engine reference": len(documents) - quick})
+    with timed(tally, "filter"):
+        keep = _filtered(recipe, documents, plain, tally)
+    with timed(tally, "pack"):
+        ids, table = Ids(plain.flat.astype(piece.dtype), plain.lengths).where(keep).framed(*recipe.frame), table[keep]
+        table["length"] = ids.lengths
     piece.write(tally, table, ids)

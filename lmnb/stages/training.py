@@ -26,7 +26,7 @@ def train(options: TrainOptions) -> Run:
 
     def finished() -> Run | None:
         run = job.run_in(folder)
-        return reuse(run) if run and run.record["status"] == "finished" else None
+        return reuse(run, job) if run and run.record["status"] == "finished" else None
 
     def busy() -> NoReturn:
         raise LmnbError(f"Another process is training in {shown(folder)}. Wait for it, or choose another out.")

@@ -88,12 +88,8 @@ class File:
 
 # %% ../../nbs/text/files.ipynb #c767a9b2
 def _ours(folder: Path) -> bool:
-    corpus = (folder / "manifest.json").exists() and (folder / "train.idx").exists()
-    return (
-        corpus
-        or (folder / ".partial").exists()
-        or ((folder / "run.json").exists() and (folder / "metrics.jsonl").exists())
-    )
+    marks = [("manifest.json", "train.idx"), (".partial",), ("run.json", "metrics.jsonl"), ("lmnb.json",)]
+    return any(all(os.path.exists(folder / name) for name in names) for names in marks)
 
 
 def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
@@ -128,10 +124,8 @@ def _remote(url: str) -> list[File]:
         listing = system.glob(path, detail=True) if re.search(r"[*?\[]", path) else system.find(path, detail=True)
         visible = [name for name in sorted(listing) if name == path or not name.rpartition("/")[2].startswith(".")]
         found = {system.unstrip_protocol(name): listing[name] for name in visible if listing[name]["type"] == "file"}
-    return [
-        File(name, info["size"] or 0, [info["size"], info.get("ETag")], info.get("ETag"))
-        for name, info in found.items()
-    ]
+    tags = {name: info.get("ETag") or info.get("blob_id") for name, info in found.items()}  # the Hub's is blob_id
+    return [File(name, info["size"] or 0, [info["size"], tags[name]], tags[name]) for name, info in found.items()]
 
 # %% ../../nbs/text/files.ipynb #8f34240f
 def find_files(address: str) -> list[File]:

@@ -22,6 +22,7 @@ from ..files import shown
 from ..fingerprints import cache_folder, digest, file_digest
 from ..hub import hub_commit, quietly
 from ..presets import presets
+from .sentencepiece_models import from_sentencepiece
 from .tokenizer import FACTS, Tokenizer, store
 
 # %% ../../nbs/tokenization/loading.ipynb #88911efe
@@ -60,8 +61,8 @@ def _checked(name: str, build: Callable[[], Any]) -> Any:
     fix = "It needs a tokenizer.json, or the vocabulary files of its family; or name another with tokenizer."
     try:
         hf = build()
-    except LmnbError:
-        raise
+    except LmnbError as error:
+        raise LmnbError(f"Cannot load a tokenizer from {name}. {error}") from error
     except Exception as error:  # the Rust library raises nothing narrower
         raise LmnbError(f"Cannot load a tokenizer from {name}: {first_line(error)}. {fix}") from error
     if len(set(hf.get_vocab().values()) - {*hf.all_special_ids, *hf.added_tokens_decoder}) < 2:
@@ -125,6 +126,8 @@ def _from_path(path: Path) -> Tokenizer:
     if path.is_file():
         if path.name == "tokenizer.json" and path.with_name("tokenizer_config.json").exists():
             return _from_path(path.parent)
+        if path.suffix != ".json":
+            return cached_tokenizer(file_digest(path), name, lambda: from_sentencepiece(path.read_bytes()))
         return cached_tokenizer(file_digest(path), name, lambda: _from_json(path))
     if (path / "manifest.json").exists() and (path / "tokenizer" / FACTS).exists():  # a corpus
         return Tokenizer(path / "tokenizer")
@@ -135,7 +138,7 @@ def _from_path(path: Path) -> Tokenizer:
 
 
 def load_tokenizer(spec: Any) -> Tokenizer:
-    "The tokenizer of a preset, Hub id, folder, corpus or run, or the one in a tokenizer.json."
+    "The tokenizer of a preset, Hub id, folder, corpus or run, or the one in a tokenizer.json or SentencePiece .model."
     if isinstance(spec, Tokenizer):
         return spec
     if hasattr(spec, "save_pretrained"):
@@ -150,5 +153,5 @@ def load_tokenizer(spec: Any) -> Tokenizer:
         return cached_tokenizer([name, commit], name, lambda: _from_pretrained(name))
     raise LmnbError(
         f'There is no tokenizer "{name}": it is not a preset or a path, and the Hub does not have it or cannot be '
-        f"reached. {suggest(name, known)}"
+        f"reached. Check the Hub id, or take a preset. {suggest(name, known, closeness=0.8)}"
     )

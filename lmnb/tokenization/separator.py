@@ -6,19 +6,38 @@
 __all__ = ['with_separator']
 
 # %% ../../nbs/tokenization/separator.ipynb #0c52271c
+from typing import Any
+
 from ..errors import LmnbError
+from .loading import cached_tokenizer
+from .sentencepiece_models import from_sentencepiece, with_control_pieces
 from .tokenizer import Tokenizer
 
-# %% ../../nbs/tokenization/separator.ipynb #99e77a22
+# %% ../../nbs/tokenization/separator.ipynb #1ddd3c14
+def _extended(tokenizer: Tokenizer, separator: int) -> Any:
+    hf = Tokenizer(tokenizer.path).hf  # a fresh object, since it is about to change
+    known = hf.get_vocab()
+    eos = next(name for name in ("<|endoftext|>", f"<|end_{separator}|>") if name not in known)
+    new = [*(f"<|unused_{token}|>" for token in range(tokenizer.vocab_size, separator)), eos]
+    if tokenizer.kind == "SentencePiece":
+        return from_sentencepiece(with_control_pieces((tokenizer.path / "tokenizer.model").read_bytes(), new), eos)
+    hf.add_tokens(new, special_tokens=True)
+    hf.eos_token = eos
+    if hf.eos_token_id != separator:
+        raise LmnbError(f"Its ids have gaps, so {separator} cannot be added. Pass one of its own tokens as separator.")
+    return hf
+
+
 def with_separator(tokenizer: Tokenizer, asked: int | str | None) -> tuple[Tokenizer, int]:
     "The tokenizer to store with a corpus, and the id of its separator."
+    fix = f"Pass one of its tokens as separator, or the id {tokenizer.vocab_size} to add one."
     if asked is None:
         asked = tokenizer.special.get("eos", tokenizer.special.get("sep"))
     if asked is None:
-        raise LmnbError(f"{tokenizer.name} has no EOS or SEP token to end documents with. Name one with separator.")
+        raise LmnbError(f"{tokenizer.name} has no EOS or SEP token to end documents with. {fix}")
     found = tokenizer.hf.get_vocab().get(asked) if isinstance(asked, str) else asked
-    if found is None or found >= tokenizer.vocab_size:
-        raise LmnbError(
-            f"The separator {asked!r} is not a token of {tokenizer.name}. Pass one of its tokens, or an id."
-        )
-    return tokenizer, found
+    if found is None:
+        raise LmnbError(f"The separator {asked!r} is not a token of {tokenizer.name}. {fix}")
+    if found < tokenizer.vocab_size:
+        return tokenizer, found
+    return cached_tokenizer([tokenizer.fingerprint, found], tokenizer.name, lambda: _extended(tokenizer, found)), found

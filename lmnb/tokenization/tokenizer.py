@@ -10,7 +10,7 @@ import json
 import shutil
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import chain
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -89,6 +89,8 @@ class Tokenizer:
         self.special_ids: list[int] = facts["special_ids"]
         self.prefix: list[int] = facts["prefix"]  # what the model expects before a text, and after it
         self.suffix: list[int] = facts["suffix"]
+        self.added: list[str] = facts["added"]  # the spellings of special and added tokens
+        self.engines: list[str] = facts["engines"]  # the fast engines worth probing
         self.vocabulary_digest: str = facts["vocabulary_digest"]
         self.fingerprint: str = facts["fingerprint"]
 
@@ -104,6 +106,10 @@ class Tokenizer:
     def _backend(self) -> Any:
         import tokenizers
 
+        if self.kind == "SentencePiece":
+            import sentencepiece
+
+            return sentencepiece.SentencePieceProcessor(model_file=str(self.path / "tokenizer.model"))
         if not (self.path / "tokenizer.json").exists():
             return None
         backend = tokenizers.Tokenizer.from_file(str(self.path / "tokenizer.json"))
@@ -115,7 +121,9 @@ class Tokenizer:
         parts = []
         for start in range(0, len(texts), 512):  # the library's own objects are large
             some = list(texts[start : start + 512])
-            if self._backend is None:
+            if self.kind == "SentencePiece":
+                rows = self._backend.encode(some, num_threads=1)
+            elif self._backend is None:
                 rows = self.hf(some, add_special_tokens=False, split_special_tokens=True, verbose=False)["input_ids"]
             else:
                 rows = [found.ids for found in self._backend.encode_batch_fast(some, add_special_tokens=False)]
@@ -128,21 +136,34 @@ class Tokenizer:
 
     def decode(self, ids: Iterable[int]) -> str:
         "The text of `ids`, special tokens included."
-        return (self._backend or self.hf).decode([int(token) for token in ids], skip_special_tokens=False)
+        tokens, backend = [int(token) for token in ids], self._backend
+        if self.kind != "SentencePiece":
+            return (self.hf if backend is None else backend).decode(tokens, skip_special_tokens=False)
+        runs = [(control, list(run)) for control, run in groupby(tokens, backend.is_control)]
+        return "".join("".join(self.pieces(run)) if control else backend.decode(run) for control, run in runs)
 
     def pieces(self, ids: Iterable[int]) -> list[str]:
         "The vocabulary's entry for each of `ids`."
-        lookup = self._backend.id_to_token if self._backend else self.hf.convert_ids_to_tokens
+        if self._backend is None:
+            return self.hf.convert_ids_to_tokens([int(token) for token in ids])
+        lookup = self._backend.id_to_piece if self.kind == "SentencePiece" else self._backend.id_to_token
         return [lookup(int(token)) for token in ids]
 
     def save(self, folder: str | Path, facts: bool = False) -> None:
         "Copy the files that `AutoTokenizer` needs to `folder`; with `facts`, also what `Tokenizer(folder)` needs."
         shutil.copytree(
-            self.path, folder, ignore=shutil.ignore_patterns(FACTS), dirs_exist_ok=True, copy_function=shutil.copyfile
+            self.path,
+            folder,
+            ignore=shutil.ignore_patterns(FACTS, "training.json", ".*"),
+            dirs_exist_ok=True,
+            copy_function=shutil.copyfile,
         )
         if facts:
             stored = json.loads((self.path / FACTS).read_bytes())
             (Path(folder) / FACTS).write_text(json.dumps(stored | {"name": self.name}))
+
+    def __fspath__(self) -> str:
+        return str(self.path)
 
     def __len__(self) -> int:
         return self.vocab_size
@@ -170,16 +191,23 @@ def _frame(hf: Any) -> tuple[list[int], list[int]]:
     return ids[: added.index(0)], ids[len(ids) - added[::-1].index(0) :]
 
 
+def _engines(rules: dict[str, Any]) -> list[str]:
+    "The fast engines that know this kind of tokenizer. An added token that is matched after normalising rules out all."
+    hidden = rules.get("normalizer") and any(t["normalized"] and not t["special"] for t in rules["added_tokens"])
+    kinds = {"BPE": ["gigatoken"], "SentencePiece": ["gigatoken"], "WordPiece": ["tokie"], "Unigram": ["tokie"]}
+    return [] if hidden or rules["model"].get("dropout") else kinds.get(rules["model"]["type"], [])
+
+
 def store(hf: Any, folder: Path, name: str) -> None:
     "Save the transformers tokenizer `hf` as a folder that `Tokenizer` opens."
-    rules: dict[str, Any] = {"model": {"type": type(hf).__name__}}
+    rules: dict[str, Any] = {"model": {"type": type(hf).__name__.removesuffix("Backend")}}
     if hf.is_fast:
         hf.backend_tokenizer.no_truncation()
         hf.backend_tokenizer.no_padding()
         rules = json.loads(hf.backend_tokenizer.to_str())
     for local in ("is_local", "local_files_only", "token"):
         hf.init_kwargs.pop(local, None)
-    hf.save_pretrained(folder)
+    saved = hf.save_pretrained(folder)
     vocabulary, (prefix, suffix) = hf.get_vocab(), _frame(hf)
     facts = {
         "kind": rules["model"]["type"],
@@ -188,11 +216,18 @@ def store(hf: Any, folder: Path, name: str) -> None:
         "special_ids": sorted(
             {*hf.all_special_ids, *(i for i, added in hf.added_tokens_decoder.items() if added.special)}
         ),
+        "added": sorted({token.content for token in hf.added_tokens_decoder.values()}),
+        "engines": _engines(rules),
         "prefix": prefix,
         "suffix": suffix,
         "vocabulary_digest": digest(vocabulary),
     }
     if not hf.is_fast:
-        rules["files"] = {path.name: file_digest(path) for path in folder.iterdir()}
+        rules["files"] = {
+            path.name: file_digest(path)
+            for path in map(Path, saved)
+            if path.exists() and path.name != "tokenizer_config.json"
+        }
+        rules["settings"] = {name: value for name, value in hf.init_kwargs.items() if isinstance(value, bool)}
     shaping = {part: rule for part, rule in rules.items() if part not in ("decoder", "post_processor", "version")}
     (folder / FACTS).write_text(json.dumps(facts | {"name": name, "fingerprint": digest([facts, shaping])}))

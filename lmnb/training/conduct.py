@@ -28,6 +28,7 @@ from .loop import fit
 from .models import build_model, default_lr, starting_config
 from .record import environment, new_record
 from .run import Run
+from .stopping import Stopped
 from .weights import Start, choose_start
 
 # %% ../../nbs/training/conduct.ipynb #f2d4f3d3
@@ -65,7 +66,7 @@ def _resumed(run: Run, step: int) -> dict[str, Any]:
     return record | {"status": "running", "resumes": [*record["resumes"], {"step": step, **changed}]}
 
 
-def reuse(run: Run) -> Run:
+def reuse(run: Run, job: Job) -> Run:
     "Say that a finished run is the answer."
     if not (run.path / "model/config.json").exists():
         raise LmnbError(
@@ -75,8 +76,9 @@ def reuse(run: Run) -> Run:
     notice(
         f"Reusing the finished run in {shown(run.path)}" + (", which another version of lmnb made." if older else ".")
     )
-    for note in run.record["notes"]:
-        notice(note)
+    if (every := run.record["settings"]["eval_every"]) != job.options.eval_every:
+        notice(f"It was evaluated with eval_every={every}. To train it again with another interval, pass a new out.")
+    notice(repr(run))
     return run
 
 # %% ../../nbs/training/conduct.ipynb #82edd39f
@@ -106,6 +108,10 @@ def conduct(job: Job, folder: Path) -> Run:
         except LmnbError as error:
             write_json(folder / "run.json", record | {"status": "failed", "error": str(error)})
             raise
+        except Stopped as stop:
+            write_json(folder / "run.json", record | {"status": "stopped"})
+            notice(str(stop))
+            raise
         record["examples"]["after"] = learner.samples()
     record.pop("error", None)
     record |= {
@@ -114,4 +120,5 @@ def conduct(job: Job, folder: Path) -> Run:
     }
     save_model(folder / "model", learner.model, job.text.tokenizer, record)
     write_json(folder / "run.json", record)
-    return Run(folder)
+    notice(repr(run := Run(folder)))
+    return run

@@ -13,6 +13,7 @@ from ..progress import Progress
 from .checkpoints import Checkpoints
 from .journal import Journal
 from .learner import Learner
+from .stopping import Stopped, deferred_signals
 
 # %% ../../nbs/training/loop.ipynb #7c2df94b
 def _status(row: dict[str, Any]) -> str:
@@ -22,7 +23,7 @@ def _status(row: dict[str, Any]) -> str:
 def fit(learner: Learner, journal: Journal, checkpoints: Checkpoints, done: int | None) -> None:
     "Train to the end of the plan, going on after step `done`, or from the start if that is None."
     plan, options = learner.plan, learner.options
-    with Progress("Training", plan.steps, "steps", done or 0) as progress:
+    with Progress("Training", plan.steps, "steps", done or 0) as progress, deferred_signals() as signals:
         if done is None and (scores := learner.evaluate()):
             journal.add({"step": 0, "epoch": 0.0, **scores})
         for step in range((done or 0) + 1, plan.steps + 1):
@@ -32,7 +33,11 @@ def fit(learner: Learner, journal: Journal, checkpoints: Checkpoints, done: int 
             if plan.due(step, options.eval_every):
                 row |= learner.evaluate()
             journal.add(row)
-            if plan.due(step, options.save_every):
+            if (stop := bool(signals)) or plan.due(step, options.save_every):
                 journal.flush()  # weights that are not finite never reach a checkpoint
                 checkpoints.save(learner, step, row.get("val_loss"))
             progress.update(step, _status(journal.last))
+            if stop:
+                raise Stopped(
+                    f"Stopped after step {step:,} of {plan.steps:,}. The same command goes on from there.", signals[0]
+                )

@@ -62,12 +62,17 @@ class MaskedLM(Objective):
         head = model.get_output_embeddings()
         return head_loss(hidden, head.weight, head.bias, batch["labels"].gather(1, batch["places"]).flatten())
 
+    def _word(self, token: int) -> str:
+        "A token as text, or as the vocabulary spells it if it is white space or part of a character."
+        text = self.tokenizer.decode([token]).strip()
+        return text if text and "\ufffd" not in text else self.tokenizer.pieces([token])[0]
+
     def show(self, batch: Arrays) -> list[dict[str, Any]]:
         decode = self.tokenizer.decode
         return [
             {
                 "the model sees": decode(ids[:60]),
-                "and must say": " | ".join(decode([t]).strip() for t in labels[:60] if t != IGNORE),
+                "and must say": " | ".join(self._word(t) for t in labels[:60] if t != IGNORE),
             }
             for ids, labels in zip(batch["input_ids"], batch["labels"])
         ]
@@ -84,11 +89,11 @@ class MaskedLM(Objective):
             best = (
                 model(**on_device({"input_ids": ids[None]}, model.device)).logits[0, gap, : len(self.tokenizer)].topk(5)
             )
-            guesses = " | ".join(decode([token]).strip() for token in best.indices.tolist())
+            guesses = " | ".join(map(self._word, best.indices.tolist()))
             rows.append(
                 {
                     "text": decode(ids[max(0, gap - 10) : gap + 8]),
-                    "hidden": decode([labels[gap]]).strip(),
+                    "hidden": self._word(labels[gap]),
                     "model": guesses,
                 }
             )

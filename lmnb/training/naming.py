@@ -101,5 +101,5 @@ def find_model(name: str) -> ModelSpec:
         return ModelSpec(name, "checkpoint", read_config(name), name, name, digest(name))
     raise LmnbError(
         f'There is no model "{name}": it is not a preset or a path, and the Hub does not have it or cannot be reached. '
-        f"{suggest(name, known)}"
+        f"Check the Hub id, or take a preset. {suggest(name, known, closeness=0.8)}"
     )

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..errors import LmnbError
+from ..errors import LmnbError, plural
 from ..options import FitOptions, Interval
 from ..randomness import key_of, permuted, scramble
 
@@ -30,7 +30,7 @@ class Plan:
     def __post_init__(self) -> None:
         if self.size < self.options.batch_size:
             raise LmnbError(
-                f"There is too little text for one batch: it makes {self.size:,} training rows of "
+                f"There is too little text for one batch: it makes {plural(self.size, 'training row')} of "
                 f"{self.options.block_size:,} tokens, and batch_size is {self.options.batch_size:,}. "
                 "Add text, or lower batch_size or block_size."
             )

@@ -85,15 +85,16 @@ class Run:
         facts = {"run": shown(self.path), "status": record["status"], "steps": record["steps"]}
         facts["trained"] = "{name}, {parameters:,} parameters".format(**record["model"])
         facts["weights"] = record["settings"]["weights"]
-        facts |= record["scores"] | ({"model": shown(self.path / "model")} if finished else {})
-        return facts | ({"note": "\n".join(record["notes"])} if record["notes"] else {})
+        facts |= ({"note": "\n".join(record["notes"])} if record["notes"] else {}) | record["scores"]
+        return facts | ({"model": shown(self.path / "model")} if finished else {})
 
     def __fspath__(self) -> str:
         return str(self.path)
 
     def __repr__(self) -> str:
         scores = "".join(f", {name} {value:.4g}" for name, value in self.record["scores"].items())
-        return f"Run({shown(self.path)}: {self.record['status']}{scores})"
+        model = f"; the model is in {shown(self.path / 'model')}" * (self.record["status"] == "finished")
+        return f"Run({shown(self.path)}: {self.record['status']}{scores}{model})"
 
     def _repr_html_(self) -> str:
         return Table.of(self._facts())._repr_html_()

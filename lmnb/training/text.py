@@ -8,7 +8,7 @@ __all__ = ['Text', 'is_bin', 'find_text']
 # %% ../../nbs/training/text.ipynb #9c921ffc
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +43,7 @@ class Text:
 
 def _of_corpus(corpus: Corpus) -> Text:
     files = {split: path for split, path in corpus.files.items() if corpus.manifest["splits"][split]["tokens"]}
-    about = {"path": shown(corpus.path), "manifest": corpus.manifest | {"samples": {}}}
+    about = {"path": shown(corpus.path), "manifest": corpus.manifest | {"samples": {}, "tokens_per_char": {}}}
     return Text(files, corpus.tokenizer, corpus.fingerprint, about, corpus.manifest["settings"]["add_special_tokens"])
 
 # %% ../../nbs/training/text.ipynb #b9744cc5
@@ -54,21 +54,15 @@ def is_bin(data: Any) -> bool:
 def _refuse_preparation(options: TrainOptions, stored: dict[str, Any], allowed: tuple[str, ...] = ()) -> None:
     for name, spec in CorpusOptions.declared().items():
         asked = getattr(options, name)
-        shaping = spec.metadata["identity"] or name == "val_data"
-        if (
-            shaping
-            and name not in allowed
-            and asked is not None
-            and (name == "val_data" or asked not in (spec.default, stored.get(name)))
-        ):
+        differs = asked not in (spec.default, stored.get(name)) if spec.metadata["identity"] else asked is not None
+        if differs and name not in (*allowed, "workers", "allow_unknown", "vocab_size"):
             raise LmnbError(
                 f"{shown(options.data)} is already tokenized, so {name} cannot apply. Leave it out, or pass "
                 "the text as data."
             )
 
 
-def _stored_corpus(options: TrainOptions) -> Text:
-    corpus = Corpus(options.data)
+def _stored_corpus(options: TrainOptions, corpus: Corpus) -> Text:
     _refuse_preparation(options, corpus.manifest["settings"])
     if options.tokenizer is not None:
         asked, _ = with_separator(load_tokenizer(options.tokenizer), corpus.manifest["settings"]["separator"])
@@ -92,7 +86,9 @@ def _bare(options: TrainOptions, default_tokenizer: Callable[[], Any]) -> Text:
     for missing in (path for path in files.values() if not path.is_file()):
         raise LmnbError(f"There is no file at {shown(missing)}. Check the path, which counts from the working folder.")
     home = files["train"].parent
-    tokenizer = load_tokenizer(options.tokenizer or (home if is_corpus(home) else default_tokenizer()))
+    tokenizer = load_tokenizer(
+        options.tokenizer or (home if (home / "tokenizer/lmnb.json").exists() else default_tokenizer())
+    )
     if options.separator is not None:
         tokenizer, _ = with_separator(tokenizer, options.separator)
     fingerprint = digest(
@@ -114,7 +110,9 @@ def find_text(options: TrainOptions, model_tokenizer: str | None, prepare: Calla
         return model_tokenizer
 
     if is_corpus(options.data):
-        return _stored_corpus(options)
+        if not (corpus := Corpus(options.data)).foreign:
+            return _stored_corpus(options, corpus)
+        options = replace(options, data=corpus.files["train"], val_data=options.val_data or corpus.files.get("val"))
     if is_bin(options.data):
         return _bare(options, default_tokenizer)
     tokenizer = default_tokenizer() if options.tokenizer is None else options.tokenizer
