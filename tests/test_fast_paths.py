@@ -96,7 +96,8 @@ def test_every_assigned_code_point(name):
 @pytest.mark.parametrize("name", [BERT, GPT2, "FacebookAI/xlm-roberta-base", "sentencepiece"])
 def test_all_public_text(name, own, real_texts):
     quick = encoder(own.get(name, name))
-    for file, texts in real_texts.items() if quick.probe else []:
+    assert quick.name != "reference"
+    for file, texts in real_texts.items():
         assert not differing(quick(texts)[0], quick.tokenizer.encode_batch(texts)).any(), file
 
 

@@ -37,7 +37,7 @@ def expected(large, tmp_path_factory):
 
 def started(large, prelude=""):
     call = f"lmnb.prepare({str(large)!r}, out='corpus', workers=2, **{OPTIONS})"
-    code = f"import os, lmnb, lmnb.packing.building as building, lmnb.packing.pool as pool; pool.PATIENCE = 0\n{prelude}\n{call}"
+    code = f"import os, lmnb; from lmnb.packing import building, pool; pool.PATIENCE = 0\n{prelude}\n{call}"
     return subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.PIPE, text=True)
 
 

@@ -150,7 +150,12 @@ def test_a_quote_that_first_appears_late_still_decides():
 def test_whatever_a_csv_writer_writes_is_read_back(texts, delimiter):
     content = io.StringIO()
     csv.writer(content, delimiter=delimiter).writerows([("id", "text"), *enumerate(texts)])
-    assert [row["text"] for _, row in delimited_rows("a.csv", [content.getvalue().encode()], Reading())] == texts
+    notes = []
+    rows = list(delimited_rows("a.csv", [content.getvalue().encode()], Reading(note=notes.append)))
+    if notes:  # every line has both cells, so this is also a sound table whose quotes are plain characters
+        assert all(line.count("\t") == 1 for line in content.getvalue().splitlines()) and 'quoting="csv"' in notes[0]
+        rows = list(delimited_rows("a.csv", [content.getvalue().encode()], Reading(ReadOptions(quoting="csv"))))
+    assert [row["text"] for _, row in rows] == texts
 
 
 def test_csv_spectrum(corpora):

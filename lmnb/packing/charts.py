@@ -52,7 +52,7 @@ def _tokens_per_char(spread: Any, kept: Any, manifest: dict[str, Any]) -> None:
         [manifest["tokens_per_char"].get(str(h), 0) for h in hundredths[:-1]], hundredths / 100, fill=True, color="C2"
     )
     spread.set(title="Tokens per character", xlabel="tokens per character", ylabel="documents")
-    kept.plot(hundredths / 100, [share_kept(manifest, h) for h in hundredths], color="C2")
+    kept.plot(hundredths / 100, [share_kept(manifest, int(h)) for h in hundredths], color="C2")
     kept.set(title="What a threshold keeps", xlabel="max_tokens_per_char", ylabel="documents kept", ylim=(0, 1.03))
     kept.yaxis.set_major_formatter(PercentFormatter(1))
     for panel in (spread, kept) if threshold else ():

@@ -57,6 +57,10 @@ def delimited_rows(source: str, blocks: Iterable[bytes], reading: Reading, likel
     while '"' not in head[-1] and len(head) < 32 and (more := next(texts, "")):
         head.append(more)
     dialect = detect(head[0] + (head[-1] if len(head) > 1 and '"' in head[-1] else ""), reading.options, likely)
+    if not dialect.quoted and reading.options.quoting == "auto" and re.search(r'(^|\t)"', head[-1], re.M):
+        reading.note(
+            f'The quotes in {source} were read as plain characters. If they enclose cells, pass quoting="csv".'
+        )
     head[0], hints = re.subn(r"\Asep=.\r?\n", "", head[0])
     lines = (line for text in chain(head, texts) for line in io.StringIO(text.removesuffix("\x1a"), newline=""))
     return grid_rows(source, _records(source, lines, dialect, 1 + hints), reading)

@@ -10,9 +10,10 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..options import ReadOptions
 from .grids import filled, find_header, names_text
@@ -26,10 +27,10 @@ class Dialect(NamedTuple):
     quoted: bool = True
     padded: bool = False
 
-    def reader(self, lines: object, strict: bool = True) -> "csv._reader":  # type: ignore[name-defined]
+    def reader(self, lines: Iterable[str], strict: bool = True) -> Iterator[list[str]]:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
-        quoting = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
-        return csv.reader(lines, delimiter=self.delimiter, quoting=quoting, skipinitialspace=self.padded, strict=strict)  # type: ignore[call-overload]
+        quoting: Any = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
+        return csv.reader(lines, delimiter=self.delimiter, quoting=quoting, skipinitialspace=self.padded, strict=strict)
 
     def sample(self, text: str, count: int | None = 200) -> list[list[str]]:
         "The first rows of `text` that are not blank, read leniently."

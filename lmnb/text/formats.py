@@ -36,6 +36,11 @@ def ending_of(name: str) -> str:
     return PurePosixPath(path.stem).suffix if path.suffix in PACKED else path.suffix
 
 
+def _is_binary(head: bytes) -> bool:
+    "A stray zero byte occurs in real text; among other control characters, it does not."
+    return b"\0" in head and len(re.findall(rb"[\x00-\x08\x0e-\x1a]", head)) > max(2, len(head) / 50)
+
+
 def format_of(file: File, options: ReadOptions) -> str:
     "The name of the format that `file` is in; `binary` if it is none that lmnb reads."
     if options.format != "auto":
@@ -48,7 +53,7 @@ def format_of(file: File, options: ReadOptions) -> str:
     if (
         ending == ".tar"
         or start.startswith((b"PK\x03\x04", b"%PDF-", b"\xd0\xcf\x11\xe0"))
-        or (not known and b"\0" in head[:4096])
+        or (not known and _is_binary(head[:4096]))
     ):
         return "binary"
     if known or ending not in (".txt", ".dat", "") or options.documents:

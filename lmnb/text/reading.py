@@ -52,6 +52,8 @@ class Reader:
                 column = text_column(source.name, rows, self.options.text_column)
             self.columns[source.name] = column or "text"
             yield chunk, column or "text"
+        if source.name not in self.columns:
+            self.notes.append(f"{source.name} holds no records.")
 
     def batches(self, sources: Iterable[Source]) -> Iterator[Batch]:
         "The chunks of `sources`, in batches of about `size` bytes."

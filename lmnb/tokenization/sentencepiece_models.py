@@ -35,7 +35,7 @@ def from_sentencepiece(model: bytes, eos: str | None = None) -> Any:
 
 def with_control_pieces(model: bytes, pieces: list[str]) -> bytes:
     "`model` with more pieces at its end. They are control pieces, which no text can produce."
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
     proto = ModelProto.FromString(model)
     for piece in pieces:
