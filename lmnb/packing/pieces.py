@@ -10,6 +10,7 @@ import json
 import struct
 import zlib
 from dataclasses import asdict, dataclass
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -33,10 +34,10 @@ class Piece:
     given_val: bool = False
 
     def write(self, tally: Tally, table: np.ndarray, ids: Ids) -> None:
-        parts = [json.dumps(asdict(tally)).encode(), table.tobytes(), ids.flat.astype(self.dtype).tobytes()]
-        body = b"".join(parts)
+        parts = [json.dumps(asdict(tally)).encode(), table.tobytes(), ids.flat.astype(self.dtype, copy=False).tobytes()]
+        checksum = reduce(lambda total, part: zlib.crc32(part, total), parts, 0)
         with atomic(self.path, durable=False) as draft, open(draft, "wb") as file:
-            file.writelines([_HEADER.pack(zlib.crc32(body), *map(len, parts)), body])
+            file.writelines([_HEADER.pack(checksum, *map(len, parts)), *parts])
 
     def _part(self, number: int) -> bytes:
         with open(self.path, "rb") as file:

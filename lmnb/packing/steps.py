@@ -84,10 +84,10 @@ def _not_blank(documents: list[Document], tally: Tally) -> list[Document]:
     return [document for document, drop in zip(documents, blank) if not drop]
 
 # %% ../../nbs/packing/steps.ipynb #afb37c35
-def _table(documents: Sequence[Document]) -> np.ndarray:
-    table, encoded = np.zeros(len(documents), DOCUMENT), [document.text.encode() for document in documents]
+def _table(encoded: Sequence[bytes]) -> np.ndarray:
+    table = np.zeros(len(encoded), DOCUMENT)
     keys = b"".join([hashlib.sha256(text).digest() for text in encoded])
-    table["key"], table["bytes"] = np.frombuffer(keys, "<u8").reshape(-1, 4)[:, :2], list(map(len, encoded))
+    table["key"] = np.frombuffer(keys, "<u8").reshape(-1, 4)[:, :2]
     return table
 
 
@@ -96,7 +96,6 @@ def _conditioned(documents: list[Document], table: np.ndarray, options: CorpusOp
         documents, table["key"][:, 0], options.metadata or {}, options.clean, options.data_seed
     )
     tally.count(**{f"field {name}": count for name, count in found.items()})
-    table["bytes"] = [len(text.encode()) for text in texts]
     return _with_texts(documents, texts)
 
 # %% ../../nbs/packing/steps.ipynb #47790654
@@ -118,13 +117,15 @@ def make_piece(recipe: Recipe, batch: Batch, piece: Piece) -> None:
         documents = _not_blank(documents if options.clean == "none" else _clean(documents, options.clean, tally), tally)
     with timed(tally, "filter"):
         documents = kept_by(options.keep, documents, tally) if options.keep else documents
-        table = _table(documents)
+        table = _table(encoded := [document.text.encode() for document in documents])
     if options.metadata:
         with timed(tally, "metadata"):
             documents = _conditioned(documents, table, options, tally)
+            encoded = [document.text.encode() for document in documents]
+    table["bytes"] = list(map(len, encoded))
     with timed(tally, "tokenize"):
         encoder = encoder_for(recipe.tokenizer, options.engine)
-        plain, quick = encoder([document.text for document in documents])
+        plain, quick = encoder([document.text for document in documents], encoded)
         tally.count(**{f"engine {encoder.name}": quick} | {"engine reference": len(documents) - quick})
     with timed(tally, "filter"):
         keep = _filtered(recipe, documents, plain, tally)

@@ -78,10 +78,16 @@ def _fix_texts(texts: Sequence[str]) -> list[str]:
 
     lines = [_lines(text) for text in texts]
     flat = [line for found in lines for line in found]
-    fixed = [line if line.isascii() else _straightened(line) for line in flat]
-    suspect = _matching(_array(flat), _needs_ftfy())
-    curly = [index for index, line in enumerate(flat) if line is not fixed[index]]
-    suspect[curly] |= _matching(_array([fixed[index] for index in curly]), _needs_ftfy())
+    straight = map(_straightened, texts)
+    fixed = [
+        line for text, new, found in zip(texts, straight, lines) for line in (found if new is text else _lines(new))
+    ]
+    curly = [index for index, (line, new) in enumerate(zip(flat, fixed)) if line != new]
+    matches = _matching(
+        _array(flat + [fixed[index] for index in curly]), _needs_ftfy()
+    )  # each call compiles the pattern
+    suspect = matches[: len(flat)]
+    suspect[curly] |= matches[len(flat) :]
     suspect |= [
         len(line) > 1_000_000 or not unicodedata.is_normalized("NFC", line) for line in flat
     ]  # ftfy cuts longer lines

@@ -57,10 +57,14 @@ def with_metadata(
     documents: Sequence[Document], keys: np.ndarray, templates: Mapping[str, str], clean: str, seed: int
 ) -> tuple[list[str], dict[str, int]]:
     "The text of each document between its metadata, and how many documents had each field."
-    names, lines = sorted(templates), []
-    for name in names:
-        values = cleaned([value_text(value_of(document.fields, name)) for document in documents], clean)
-        lines.append([templates[name].format(value) + "\n" if value.strip() else "" for value in values])
+    names = sorted(templates)
+    values = [[value_text(value_of(document.fields, name)) for document in documents] for name in names]
+    distinct = list({value for column in values for value in column})  # tags and dates repeat
+    mended = dict(zip(distinct, cleaned(distinct, clean)))
+    lines = [
+        [templates[n].format(mended[v]) + "\n" if mended[v].strip() else "" for v in column]
+        for n, column in zip(names, values)
+    ]
     draws = scramble(scramble(key_of("metadata", seed), keys)[:, None], np.arange(2 * len(names)))
     orders = draws.reshape(len(documents), 2, len(names)).argsort().tolist()
     texts = [

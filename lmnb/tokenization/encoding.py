@@ -55,9 +55,9 @@ class Encoder:
             if probe.knows_the_rules:
                 self.probe, self.name = probe, name
 
-    def __call__(self, texts: Sequence[str]) -> tuple[Ids, int]:
-        "The ids of `texts`, and how many of the texts the fast engine did."
-        if self.probe is None or (doubts := self.probe.doubtful(texts)).all():
+    def __call__(self, texts: Sequence[str], encoded: Sequence[bytes] | None = None) -> tuple[Ids, int]:
+        "The ids of `texts`, and how many the fast engine did. `encoded` is their UTF-8, if the caller has it anyway."
+        if self.probe is None or (doubts := self.probe.doubtful(texts, encoded)).all():
             return self.tokenizer.encode_batch(texts), 0
         trusted = list(compress(texts, ~doubts))
         ids = self.probe.encode(trusted)

@@ -9,7 +9,7 @@ __all__ = ['differing', 'rule_cases', 'Probe']
 import itertools
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -93,13 +93,15 @@ class Probe:
             self.tested.update(new)
         return units & self.wrong
 
-    def _characters(self, texts: Sequence[str]) -> set[str]:
-        rest = b"".join([text.encode().translate(None, self._plain) for text in texts]).decode()
-        return set(map(chr, np.flatnonzero(np.bincount(np.frombuffer(rest.encode("utf-32-le"), np.uint32)))))
+    def _characters(self, encoded: Iterable[bytes]) -> set[str]:
+        rest = b"".join([text.translate(None, self._plain) for text in encoded]).decode()
+        present = np.zeros(0x110000, bool)
+        present[np.frombuffer(rest.encode("utf-32-le"), np.uint32)] = True
+        return set(map(chr, np.flatnonzero(present)))
 
-    def doubtful(self, texts: Sequence[str]) -> np.ndarray:
+    def doubtful(self, texts: Sequence[str], encoded: Sequence[bytes] | None = None) -> np.ndarray:
         "For each text, whether it holds anything that the engine is not known to get right."
-        doubts, characters = _blank(texts), self._characters(texts)
+        doubts, characters = _blank(texts), self._characters(encoded or map(str.encode, texts))
         if wrong := self._test(characters):
             doubts[_holding(texts, wrong)] = True
         if marks := set(filter(_combines, characters - wrong)):
