@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import preparation, training
+from benchmarks import batches, classification, preparation, training
 from benchmarks.harness import Bench, MissingData, machine, report
 
 GROUPS = {
@@ -12,6 +12,9 @@ GROUPS = {
     "books": preparation.books,
     "ukrainian": preparation.ukrainian,
     "scaling": preparation.scaling,
+    "causal": training.causal,
+    "nsmc": classification.nsmc,
+    "batches": batches.loading,
 }
 
 

@@ -23,7 +23,7 @@ class Work:
     warm: int = 2
 
 
-def _corpus(bench: Bench, tokenizer: str) -> Path:
+def corpus_for(bench: Bench, tokenizer: str) -> Path:
     try:
         data = bench.unpacked("books.jsonl.gz")
     except MissingData:
@@ -62,17 +62,21 @@ def trainer_seconds(model: Any, dataset: Any, collator: Any, folder: Path, warm:
 
 
 def with_trainer(work: Work, folder: Path) -> Figures:
-    from transformers import AutoModelForMaskedLM, DataCollatorForLanguageModeling
+    from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, DataCollatorForLanguageModeling
 
     from lmnb.training.models import fitted
     from lmnb.training.naming import find_model
 
     tokenizer = lmnb.Corpus(work.corpus).tokenizer
-    model = AutoModelForMaskedLM.from_config(fitted(find_model(work.model).config, tokenizer, work.block_size))
-    collator = DataCollatorForLanguageModeling(tokenizer.hf, mlm_probability=0.15)
-    blocks = lmnb.BlockDataset(work.corpus, work.block_size, frame=True)
+    masked, config = "mask" in tokenizer.special, fitted(find_model(work.model).config, tokenizer, work.block_size)
+    model = (AutoModelForMaskedLM if masked else AutoModelForCausalLM).from_config(config)
+    collator = DataCollatorForLanguageModeling(tokenizer.hf, mlm_probability=0.15) if masked else None
+    blocks, names = (
+        lmnb.BlockDataset(work.corpus, work.block_size, frame=masked),
+        ["input_ids"] + ["labels"] * (not masked),
+    )
     steps = work.warm + work.steps
-    rows = [{"input_ids": blocks[i % len(blocks)]["input_ids"]} for i in range(steps * work.batch_size)]
+    rows = [{name: blocks[i % len(blocks)][name] for name in names} for i in range(steps * work.batch_size)]
     seconds = trainer_seconds(
         model, rows, collator, folder, work.warm, per_device_train_batch_size=work.batch_size, max_steps=steps
     )
@@ -85,4 +89,10 @@ def _steps(work: Work) -> Comparison:
 
 
 def masked(bench: Bench) -> Iterator[Comparison]:
-    yield _steps(Work(_corpus(bench, "bert-mini"), "bert-mini", 64, 128, steps=4))
+    yield _steps(Work(corpus_for(bench, "bert-mini"), "bert-mini", 64, 128, steps=4))
+
+
+def causal(bench: Bench) -> Iterator[Comparison]:
+    corpus = corpus_for(bench, "gpt-mini")
+    yield _steps(Work(corpus, "gpt-mini", 8, 512, steps=3, warm=1))
+    yield _steps(Work(corpus, "gpt-mini", 1, 6144, steps=1, warm=1))

@@ -12,13 +12,17 @@ warnings.filterwarnings("ignore", "IProgress not found")
 # Each name loads its module on first use, so `import lmnb` does not wait for torch.
 _HOMES = {
     "BlockDataset": "dataset.blocks",
+    "BlockStream": "dataset.iterable",
     "Corpus": "packing.corpus",
+    "DenoisingCollator": "dataset.denoising",
     "LmnbError": "errors",
     "MaskingCollator": "dataset.masking",
+    "Objective": "training.objective",
     "Run": "training.run",
     "Tokenizer": "tokenization.tokenizer",
     "load_tokenizer": "tokenization.loading",
     "prepare": "stages.preparation",
+    "prepare_labelled": "stages.labelling",
     "train": "stages.training",
     "train_tokenizer": "stages.tokenizing",
 }

@@ -14,13 +14,14 @@ import lmnb
 from .declaring import Options
 from .errors import LmnbError, suggest
 from .files import shown
-from .options import PrepareOptions, TrainOptions, TrainTokenizerOptions
+from .options import LabelledOptions, PrepareOptions, TrainOptions, TrainTokenizerOptions
 
 # %% ../nbs/command.ipynb #bfa40469
 # Each subcommand's options, and the one that may be given without its flag.
 _COMMANDS: dict[str, tuple[type[Options], str]] = {
     "train-tokenizer": (TrainTokenizerOptions, "data"),
     "prepare": (PrepareOptions, "data"),
+    "prepare-labelled": (LabelledOptions, "data"),
     "train": (TrainOptions, "model"),
 }
 

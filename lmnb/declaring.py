@@ -32,7 +32,7 @@ def _check_range(name: str, value: float, interval: str) -> None:
 
 
 def _example(spec: Field) -> object:
-    usual = {int: 100, float: "0.5 or 1e-4", bool: "true", str: "a name"}.get(members(spec.type)[0], "that")
+    usual = {int: 100, float: "0.5 or 1e-4", bool: "true", str: '"name"'}.get(members(spec.type)[0], "that")
     return usual if spec.default is None else spec.default
 
 

@@ -17,7 +17,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from .errors import LmnbError, first_line
+from .errors import LmnbError, first_line, redact
 
 # %% ../nbs/basics/files.ipynb #93f2e7b2
 def remove(path: Path) -> None:
@@ -77,6 +77,8 @@ def read_record(path: Path, newest: int) -> dict[str, Any]:
 
 def shown(path: str | Path) -> str:
     "`path` as people like to read it: from the working folder if it is inside, else in full."
+    if "://" in str(path):
+        return redact(str(path))
     full = Path(os.path.abspath(path))
     return str(full.relative_to(Path.cwd()) if full.is_relative_to(Path.cwd()) else full)
 
@@ -112,7 +114,7 @@ def locked(folder: Path, when_busy: Callable[[], None]) -> Iterator[None]:
 
 # %% ../nbs/basics/files.ipynb #636112f2
 @contextmanager
-def writing_to(folder: Path) -> Iterator[None]:
+def writing_to(folder: Path | str) -> Iterator[None]:
     "Explain what the disk under `folder` refuses."
     try:
         yield

@@ -21,10 +21,17 @@ def slug(name: str) -> str:
     return re.sub(r"\W+", "-", name.rstrip("/").rpartition("/")[2].split(".")[0]).strip("-").lower()[:40] or "unnamed"
 
 
-def claim(folder: Path, stored: Mapping[str, Any] | None, asked: Mapping[str, Any], overwrite: bool) -> bool:
+def claim(
+    folder: Path | str,
+    stored: Mapping[str, Any] | None,
+    asked: Mapping[str, Any],
+    overwrite: bool,
+    names: list[str] | None = None,
+) -> bool:
     "Whether `folder`, which says it holds `stored`, has what is `asked`. False means that it may be written anew."
     if stored is None:
-        if foreign := sorted(path.name for path in folder.glob("*") if not path.name.startswith(".")):
+        names = [path.name for path in Path(folder).glob("*")] if names is None else names  # given for a remote folder
+        if foreign := sorted(name for name in names if not name.startswith(".")):
             raise LmnbError(
                 f"{shown(folder)} holds other files, such as {foreign[0]}, and lmnb will not write among them. "
                 "Choose a new or empty folder."

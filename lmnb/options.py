@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Format', 'TokenizerKind', 'Interval', 'ReadOptions', 'CorpusOptions', 'PrepareOptions', 'TrainTokenizerOptions',
-           'TokenizeOptions', 'FitOptions', 'TrainOptions']
+           'TokenizeOptions', 'LabelOptions', 'LabelledOptions', 'DatasetOptions', 'FitOptions', 'TrainOptions']
 
 # %% ../nbs/basics/options.ipynb #9b29e0b2
 from dataclasses import dataclass
@@ -114,6 +114,45 @@ class TokenizeOptions(TrainTokenizerOptions):
     tokenizer: Any = option(None, "Preset, Hub id, folder or file to look at, instead of training one")
     compare: Any = option("bert-mini,gpt2", "Other tokenizers to compare it with, as a list")
 
+# %% ../nbs/basics/options.ipynb #4bd7c8b2
+@dataclass(frozen=True, kw_only=True)
+class LabelOptions(Options):
+    "How rows become examples to classify."
+
+    label_column: str | None = option(None, "Column that holds the label; by default it is found")
+    pair_column: str | None = option(None, "Column of the second text, to classify pairs")
+    label_names: str | None = option(None, "Names for the labels 0, 1, and so on, such as negative,positive")
+    test_data: Any = option(None, "Labelled rows to test on, in any form that data takes", identity=False)
+    subset: int | None = option(None, "Keep only this many rows of each split, for debugging", "[1, inf)")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelledOptions(LabelOptions, ReadOptions):
+    "Turn labelled rows into a tokenized dataset with train, validation and test."
+
+    data: Any = option(None, "Labelled rows: a file, folder, glob, URL, Hub dataset or a list", identity=False)
+    tokenizer: Any = option("bert-mini", _TOKENIZER, identity=False)
+    vocab_size: int = option(16000, _VOCAB_SIZE, "[16, inf)", identity=False)
+    max_length: int = option(128, "Tokens that each row is cut or padded to, framing included", "[4, inf)")
+    val_data: Any = option(None, "Labelled rows to validate on, in any form that data takes", identity=False)
+    val_fraction: float = option(0.05, "Share of train held out if there is no validation split; 0 for none", "[0, 1)")
+    allow_unknown: float = option(0.2, "Stop if a larger share of the tokens is unknown", "[0, 1]", identity=False)
+    out: str | None = option(
+        None, "Folder or URL for all splits; by default named after their identity", identity=False
+    )
+    train_dir: str | None = option(None, "Folder or URL for the train split alone", identity=False)
+    validation_dir: str | None = option(None, "Folder or URL for the validation split alone", identity=False)
+    test_dir: str | None = option(None, "Folder or URL for the test split alone", identity=False)
+    overwrite: bool = option(False, _OVERWRITE, identity=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DatasetOptions(LabelledOptions):
+    "What the dataset notebook takes besides."
+
+    data: Any = option(None, "Text, a corpus or labelled rows; by default Python's own documentation", identity=False)
+    block_size: int = option(128, "Tokens in a block of text, framing included", "[4, inf)")
+
 # %% ../nbs/basics/options.ipynb #25892884
 Interval = int | Literal["epoch"]
 
@@ -122,7 +161,7 @@ Interval = int | Literal["epoch"]
 class FitOptions(Options):
     "How a model learns."
 
-    objective: str = option("auto", "What the model learns: auto or mlm")
+    objective: Any = option("auto", "What the model learns: auto, mlm, causal, denoise, classify, or file.py:Class")
     weights: Literal["auto", "pretrained", "scratch"] = option("auto", "Where to start: auto, pretrained or scratch")
     block_size: int = option(128, "Tokens in a row, framing included", "[2, inf)")
     batch_size: int = option(32, "Rows in an optimizer step", "[1, inf)")
@@ -132,8 +171,11 @@ class FitOptions(Options):
     epochs: float = option(1.0, "Passes over the training data", "(0, inf)")
     max_steps: int | None = option(None, "Train for exactly this many steps, whatever epochs says", "[1, inf)")
     drop_last: bool = option(False, "Drop the stream's last, short block instead of padding it")
-    mask_rate: float | None = option(None, "Share of tokens to hide; by default 0.15", "(0, 1]")
+    mask_rate: float | None = option(None, "Share of tokens to hide; by default 0.15, or 0.3 for denoise", "(0, 1]")
+    whole_words: bool = option(False, "For mlm: hide all pieces of a word together")
+    shuffle_sentences: bool = option(False, "For denoise: also shuffle the sentences of each document")
     lr: float | None = option(None, "Peak learning rate; by default to suit the model and its weights", "(0, inf)")
+    pretrained_lr: float = option(5e-5, "The default of lr when the run starts from trained weights", "(0, inf)")
     weight_decay: float = option(0.01, "AdamW's weight decay, on matrices only", "[0, inf)")
     warmup: float = option(0.1, "Warm-up: a share of all steps if below 1, else a number of steps", "[0, inf)")
     schedule: Literal["linear", "cosine", "constant"] = option(
@@ -141,21 +183,25 @@ class FitOptions(Options):
     )
     max_grad_norm: float = option(1.0, "Clip the gradient to this norm; 0 for no clipping", "[0, inf)")
     precision: Literal["auto", "fp32", "bf16", "fp16"] = option("auto", "Arithmetic: auto, fp32, bf16 or fp16")
+    gradient_checkpointing: bool = option(False, "Save memory by computing activations twice", identity=False)
     eval_every: Interval = option("epoch", "Steps between evaluations, or epoch", "[1, inf)", identity=False)
     save_every: Interval = option(500, "Steps between checkpoints, or epoch", "[1, inf)", identity=False)
     seed: int = option(0, "Seed of weights, order, masks and dropout; the corpus does not depend on it", "[0, inf)")
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainOptions(FitOptions, CorpusOptions):
-    "Train a model on text or on a corpus."
+class TrainOptions(FitOptions, LabelOptions, CorpusOptions):
+    "Train a model on text, a corpus or labelled rows."
 
     model: str = option("bert-mini", "Preset, Hub id, model folder, config file or earlier run")
-    data: Any = option(None, f"{_DATA}. Also a corpus or a bare .bin", identity=False)
+    data: Any = option(None, f"{_DATA}. Also a corpus, a bare .bin or a labelled dataset", identity=False)
+    val_fraction: float | None = option(
+        None, "Share held out for validation; by default 0.005, or 0.05 of labelled rows", "[0, 1)"
+    )  # type: ignore[assignment]
     tokenizer: Any = option(None, f"{_TOKENIZER}. By default the corpus's or the model's", identity=False)
     out: str | None = option(None, "Folder of the run; by default named after its identity", identity=False)
     dtype: Literal["uint16", "uint32", "int32"] | None = option(
         None, "Type of the ids in a bare .bin; by default uint16", identity=False
     )
-    corpus_out: str | None = option(None, "Folder of the corpus, if one has to be prepared", identity=False)
+    corpus_out: str | None = option(None, "Folder of the corpus or dataset, if one has to be prepared", identity=False)
     overwrite: bool = option(False, _OVERWRITE, identity=False)

@@ -3,16 +3,20 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from transformers import AutoConfig
 
-import lmnb
 from lmnb.options import TrainOptions
+from lmnb.training.causal import CausalLM
+from lmnb.training.classify import Classification
 from lmnb.training.learner import Learner
 from lmnb.training.mlm import MaskedLM
 from lmnb.training.models import build_model, fitted
-from lmnb.training.plan import Plan
+from lmnb.training.plan import validation_keys
+from lmnb.training.rows import find_rows
+from lmnb.training.seq2seq import Denoising, MaskedRebuilding
 from lmnb.training.text import find_text
 from lmnb.training.weights import Start
 
@@ -23,13 +27,17 @@ OPTIONS = TrainOptions(block_size=32, batch_size=8, micro_batch_size=8, lr=1e-3,
 
 def small_model(family, objective, **more):
     """A small model without dropout, whose biases and norms are as random as its matrices."""
-    config = AutoConfig.for_model(family, **SMALL, **more)
+    config = AutoConfig.for_model(family, **SMALL | more)
     for name, value in config.to_dict().items():
         if isinstance(value, float) and "drop" in name:
             setattr(config, name, 0.0)
         elif name in ("intermediate_size", "hidden_dim", "embedding_size") or name.endswith("ffn_dim"):
             setattr(config, name, 24)
-    model = build_model(objective.auto_class, fitted(config, objective.tokenizer, 32), Start(), seed=0)
+    model = build_model(
+        objective.auto_class, objective.configure(fitted(config, objective.tokenizer, 32)), Start(), seed=0
+    )
+    if hasattr(model, "final_logits_bias"):
+        model.final_logits_bias.normal_()
     generator = torch.Generator().manual_seed(0)
     for parameter in model.parameters():
         parameter.data += 0.05 * torch.randn(parameter.shape, generator=generator)
@@ -42,11 +50,11 @@ def gradients(model):
     return found
 
 
-def assert_equal_to_stock(objective, model, monkeypatch):
+def assert_equal_to_stock(objective, model, monkeypatch, sizes=(8, 2)):
     """One step, whole and in four parts, on rows that include the last: so their token counts are unequal."""
     rows = np.array([0, 1, 2, len(objective.splits["train"]) - 1, 4, 5, 6, 7])
     keys = np.arange(8, dtype=np.uint64)
-    monkeypatch.setattr(Plan, "rows", lambda self, step: (rows, keys))
+    monkeypatch.setattr(type(objective.plan()), "rows", lambda self, step: (rows, keys))
     learner = Learner(model, objective)
     arrays = objective.batch("train", rows, keys)
     assert len(set(arrays["attention_mask"].sum(1))) > 1
@@ -54,7 +62,7 @@ def assert_equal_to_stock(objective, model, monkeypatch):
     stock.backward()
     expected = gradients(model)
 
-    for size in (8, 2):
+    for size in sizes:
         learner.options = replace(objective.options, micro_batch_size=size)
         torch.testing.assert_close(learner.gradients(1)[0], stock.detach(), rtol=1e-5, atol=1e-6)
         torch.testing.assert_close(gradients(model), expected, rtol=1e-4, atol=1e-6)
@@ -62,7 +70,7 @@ def assert_equal_to_stock(objective, model, monkeypatch):
 
 @pytest.fixture
 def text(corpus):
-    return find_text(TrainOptions(data=corpus), None, lmnb.prepare)
+    return find_text(TrainOptions(data=corpus), None)
 
 
 @pytest.mark.parametrize("family", [*FAST_MASKED, "albert", "mpnet"])
@@ -83,8 +91,6 @@ def test_the_head_sees_masked_positions_only_and_always_as_many(family, text, mo
 
 
 def test_evaluation_is_the_stock_loss_and_accuracy_over_all_of_validation(text):
-    from lmnb.training.plan import validation_keys
-
     objective = MaskedLM(text, OPTIONS)
     learner = Learner(small_model("bert", objective), objective)
     learner.options = replace(OPTIONS, lr=0.05)
@@ -100,3 +106,66 @@ def test_evaluation_is_the_stock_loss_and_accuracy_over_all_of_validation(text):
     assert learner.evaluate() == pytest.approx(
         {"val_loss": stock.loss.item(), "val_accuracy": accuracy.item()}, rel=1e-5
     )
+
+
+HEADS = {"num_key_value_heads": 2, "head_dim": 8}
+
+
+@pytest.mark.parametrize(
+    "family, more, plain",
+    [
+        ("gpt2", {}, True),
+        ("llama", HEADS, True),
+        ("codegen", {"num_attention_heads": 4, "rotary_dim": 2}, True),
+        ("gemma2", HEADS | {"final_logit_softcapping": 0.5}, False),
+        ("cohere", {"num_key_value_heads": 2}, False),
+        ("granite", {"num_key_value_heads": 2, "logits_scaling": 4.0}, False),
+    ],
+)
+def test_causal_lm(family, more, plain, text, monkeypatch):
+    objective = CausalLM(text, OPTIONS)
+    assert_equal_to_stock(objective, small_model(family, objective, **more), monkeypatch)
+    assert objective.plain == plain
+
+
+def test_an_auxiliary_loss_is_kept(text):
+    objective = CausalLM(text, OPTIONS)
+    learner = Learner(model := small_model("mixtral", objective, **HEADS, output_router_logits=True), objective)
+    ids = torch.from_numpy(objective.batch("train", *learner.plan.rows(1))["input_ids"]).to(model.device)
+    stock = model(input_ids=ids, labels=ids)
+    assert stock.aux_loss > 0 and not objective.plain
+    torch.testing.assert_close(learner.gradients(1)[0], stock.loss.detach())
+
+
+@pytest.mark.parametrize("kind", [Denoising, MaskedRebuilding])
+@pytest.mark.parametrize("family", ["bart", "mbart"])
+def test_encoder_decoders(kind, family, text, monkeypatch):
+    objective = kind(text, OPTIONS)
+    model = small_model(family, objective, decoder_layers=1, decoder_attention_heads=2)
+    assert_equal_to_stock(objective, model, monkeypatch)
+    assert objective.plain
+
+
+@pytest.mark.parametrize("family", ["bert", "electra"])
+def test_classification(family, texts, monkeypatch):
+    frame = pd.DataFrame({"text": [text[: 10 + n] for n, text in enumerate(texts)], "label": list("abcd") * 50})
+    objective = Classification(find_rows(TrainOptions(data=frame, block_size=32), lambda: "bert-mini"), OPTIONS)
+    assert_equal_to_stock(objective, small_model(family, objective), monkeypatch)
+
+
+def test_gradient_checkpointing_gives_the_same_gradients_with_dropout_on(text, monkeypatch):
+    monkeypatch.setattr("lmnb.training.learner.QuickDropout", torch.enable_grad)  # torch's own dropout on both sides
+    found = []
+    for checkpointing in (False, True):
+        objective = CausalLM(text, replace(OPTIONS, gradient_checkpointing=checkpointing))
+        model = build_model(
+            objective.auto_class, fitted(AutoConfig.for_model("gpt2", **SMALL), text.tokenizer, 32), Start(), 0
+        )
+        calls = []
+        model.transformer.h[0].mlp.register_forward_pre_hook(
+            lambda *a, calls=calls: calls.append(torch.is_grad_enabled())
+        )
+        Learner(model, objective).gradients(1)
+        assert sum(calls) == 1 + checkpointing
+        found.append(gradients(model))
+    torch.testing.assert_close(*found)

@@ -35,7 +35,7 @@ def test_the_train_notebook_is_a_report_and_its_model_needs_no_lmnb(jsonl):
 
     again = papermill("03_train.ipynb", **options, lr=0.0005)
     assert "Reusing the finished run" in again.stderr
-    assert outputs()[-7:] == shown[-7:]
+    assert outputs()[-8:] == shown[-8:]
 
 
 @pytest.mark.parametrize(
@@ -70,8 +70,36 @@ def test_the_tokenize_notebook_trains_one_and_shows_text_as_text():
     assert lmnb.load_tokenizer("mine").kind == "Unigram"
 
 
-def test_the_metadata_recipe_runs_as_it_is():
+@pytest.fixture
+def samples():
     shutil.copytree(ROOT / "data", "data", ignore=shutil.ignore_patterns("corpora", "tokenizers"))
+
+
+def test_the_dataset_notebook_saves_labelled_rows(samples):
+    done = papermill("02_dataset.ipynb", data="data/ko-reviews.tsv", tokenizer="wordpiece", out="reviews")
+    assert done.returncode == 0, done.stderr
+    assert Path("reviews/validation/state.json").exists() and "[MASK]" in json.dumps(outputs())
+
+
+@pytest.mark.parametrize(
+    "recipe, changes, objective, shown",
+    [
+        ("mlm-parquet", {}, "mlm", "and must say"),
+        ("bart-cantonese", {}, "mlm", "the decoder must write"),
+        ("bart-cantonese", {"objective": "denoise", "max_steps": 1}, "denoise", "the decoder must write"),
+        ("nsmc-classify", {}, "classify", "val_macro_f1"),
+        ("sql-causal", {}, "causal", "prompt"),
+    ],
+)
+def test_a_training_recipe_runs_as_it_is(recipe, changes, objective, shown, samples):
+    done = papermill("03_train.ipynb", "-f", ROOT / f"recipes/{recipe}.yaml", **changes)
+    assert done.returncode == 0, done.stderr
+    run = lmnb.Run(*Path("runs").iterdir())
+    assert run.record["settings"]["objective"] == objective and shown in json.dumps(outputs())
+    assert run.record["scores"]["val_loss"] < run.metrics["val_loss"][0]
+
+
+def test_the_metadata_recipe_runs_as_it_is(samples):
     done = papermill("01_prepare.ipynb", "-f", ROOT / "recipes/metadata-corpus.yaml")
     assert done.returncode == 0, done.stderr
     corpus = lmnb.Corpus(*Path("data/corpora").iterdir())

@@ -14,6 +14,7 @@ from lmnb.notebook import parameters_source
 STAGES = {
     "00_tokenize.ipynb": options.TokenizeOptions,
     "01_prepare.ipynb": options.PrepareOptions,
+    "02_dataset.ipynb": options.DatasetOptions,
     "03_train.ipynb": options.TrainOptions,
 }
 

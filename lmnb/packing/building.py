@@ -33,6 +33,7 @@ from ..progress import Progress, notice
 from ..text.reading import Batch, Reader
 from ..text.streams import PACKED
 from ..tokenization.encoding import EngineMismatch
+from ..tokenization.tokenizer import Tokenizer
 
 # %% ../../nbs/packing/building.ipynb #d3e76cd8
 def _record(folder: Path) -> dict[str, Any] | None:
@@ -49,17 +50,17 @@ def finished_corpus(request: Request, folder: Path) -> Corpus | None:
     if not (folder / "manifest.json").exists():
         return None
     corpus = Corpus(folder)
-    check_unknowns(corpus.manifest["unknown_rate"], request.recipe)
+    check_unknowns(corpus.manifest["unknown_rate"], request.recipe.tokenizer, request.options.allow_unknown)
     older = corpus.manifest["code"]["digest"] != request.code
     notice(f"Reusing the corpus in {shown(folder)}" + (", which another version of lmnb made." if older else "."))
     return corpus
 
 # %% ../../nbs/packing/building.ipynb #faa59394
-def check_unknowns(rate: float, recipe: Recipe) -> None:
+def check_unknowns(rate: float, tokenizer: Tokenizer, allowed: float) -> None:
     "Stop if too many tokens are unknown."
-    if rate > recipe.options.allow_unknown:
+    if rate > allowed:
         raise LmnbError(
-            f"The tokenizer {recipe.tokenizer.name} turns {rate:.0%} of the tokens into unknowns, so it does not fit "
+            f"The tokenizer {tokenizer.name} turns {rate:.0%} of the tokens into unknowns, so it does not fit "
             'this text. Pass one for its language, or tokenizer="bpe" to train one, or raise allow_unknown.'
         )
 
@@ -89,10 +90,10 @@ def _make_pieces(request: Request, recipe: Recipe, work: Path) -> tuple[list[Pie
             pieces.append(piece)
             tally.add(piece.tally())
             if tally.counts["tokens"] > 100_000:
-                check_unknowns(unknown_rate(tally), recipe)
+                check_unknowns(unknown_rate(tally), recipe.tokenizer, options.allow_unknown)
             done += size
             progress.update(round(done / 1e6), f"{tally.counts['tokens']:,} tokens")
-    check_unknowns(unknown_rate(tally), recipe)
+    check_unknowns(unknown_rate(tally), recipe.tokenizer, options.allow_unknown)
     return pieces, reader, tally
 
 

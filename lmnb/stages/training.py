@@ -12,7 +12,6 @@ from ..declaring import takes
 from ..errors import LmnbError
 from ..files import locked, shown, writing_to
 from ..options import TrainOptions
-from .preparation import prepare
 from ..training.conduct import conduct, reuse
 from ..training.job import Job
 from ..training.run import Run
@@ -21,7 +20,7 @@ from ..training.run import Run
 @takes(TrainOptions, "model", "data")
 def train(options: TrainOptions) -> Run:
     "Train a model, or resume or reuse the run that the same call made before."
-    job = Job.of(options, prepare)
+    job = Job.of(options)
     folder = job.folder()
 
     def finished() -> Run | None:

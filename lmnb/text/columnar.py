@@ -6,6 +6,7 @@
 __all__ = ['batch_chunks', 'parquet_chunks', 'selected_chunks', 'arrow_chunks']
 
 # %% ../../nbs/text/columnar.ipynb #8c589402
+import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -30,6 +31,16 @@ def _rows(first: int, packed: pa.Buffer) -> Rows:
                 yield first + index, Broken(f"it holds an invalid value ({first_line(error)})")
 
 
+def _classes(schema: pa.Schema) -> dict[str, list[str]]:
+    "The names behind each ClassLabel column, which `datasets` keeps in the schema."
+    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features") or {}
+    return {
+        column: found["names"]
+        for column, found in features.items()
+        if isinstance(found, dict) and isinstance(found.get("names"), list)
+    }
+
+
 def batch_chunks(source: str, batches: Iterable[pa.RecordBatch], size: int) -> Iterator[Chunk]:
     "Arrow batches as chunks of at most about `size` bytes."
     first = 1
@@ -40,7 +51,9 @@ def batch_chunks(source: str, batches: Iterable[pa.RecordBatch], size: int) -> I
             part, sink = batch.slice(start, step), pa.BufferOutputStream()
             with pa.ipc.new_stream(sink, part.schema) as writer:
                 writer.write_batch(part)
-            yield Chunk(source, part.nbytes, partial(_rows, first + start, sink.getvalue()), "row")
+            yield Chunk(
+                source, part.nbytes, partial(_rows, first + start, sink.getvalue()), "row", _classes(part.schema)
+            )
         first += len(batch)
 
 # %% ../../nbs/text/columnar.ipynb #6ff17a50

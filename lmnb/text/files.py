@@ -88,7 +88,13 @@ class File:
 
 # %% ../../nbs/text/files.ipynb #c767a9b2
 def _ours(folder: Path) -> bool:
-    marks = [("manifest.json", "train.idx"), (".partial",), ("run.json", "metrics.jsonl"), ("lmnb.json",)]
+    marks = [
+        ("manifest.json", "train.idx"),
+        (".partial",),
+        ("run.json", "metrics.jsonl"),
+        ("lmnb.json",),
+        ("train/labelled.json",),
+    ]
     return any(all(os.path.exists(folder / name) for name in names) for names in marks)
 
 

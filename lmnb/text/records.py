@@ -46,6 +46,7 @@ class Chunk:
     size: int
     rows: Callable[[], Rows]
     unit: str = "line"
+    classes: Mapping[str, list[str]] | None = None  # for columns whose numbers stand for names
 
     def sample(self, count: int = 1000) -> list[Mapping[str, Any]]:
         "The sound ones among the first rows."

@@ -112,6 +112,8 @@ def from_backend(backend: Any) -> Any:
         for spelling in reversed(spellings)
         if backend.token_to_id(spelling) is not None
     }
+    if "sep_token" in roles:  # BERT's kind, which tells the two texts of a pair apart
+        roles["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
     return PreTrainedTokenizerFast(tokenizer_object=backend, **roles)
 
 

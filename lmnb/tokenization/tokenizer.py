@@ -94,6 +94,11 @@ class Tokenizer:
         self.vocabulary_digest: str = facts["vocabulary_digest"]
         self.fingerprint: str = facts["fingerprint"]
 
+    @property
+    def pad(self) -> int:
+        "The id to pad with. GPT-2 has no token for it; any will do under an attention mask."
+        return self.special.get("pad", self.special.get("eos", 0))
+
     @cached_property
     def hf(self) -> Any:
         "The same tokenizer as a transformers object."

@@ -38,12 +38,27 @@ def model_card(record: dict[str, Any]) -> str:
     return head + "".join(f"\n## {title}\n\n{_block(content)}\n" for title, content in sections.items())
 
 # %% ../../nbs/training/card.ipynb #525a37f7
+def _amend(path: Path, changes: dict[str, Any]) -> None:
+    path.write_text(json.dumps(json.loads(path.read_bytes()) | changes, indent=2, ensure_ascii=False), "utf-8")
+
+
+def _fit_tokenizer(folder: Path, config: Any, tokenizer: Tokenizer, causal: bool) -> None:
+    changes: dict[str, Any] = {}
+    if limit := longest_block(config):
+        changes["model_max_length"] = limit
+    if getattr(config, "type_vocab_size", 0) < 2:
+        changes["model_input_names"] = ["input_ids", "attention_mask"]
+    if config.problem_type and "pad" not in tokenizer.special:
+        changes["pad_token"] = tokenizer.pieces([tokenizer.pad])[0]
+    _amend(folder / "tokenizer_config.json", changes)
+    if causal and tokenizer.suffix and (folder / "tokenizer.json").exists():
+        _amend(folder / "tokenizer.json", {"post_processor": None})
+
+
 def save_model(folder: Path, model: Any, tokenizer: Tokenizer, record: dict[str, Any]) -> None:
     "Write `folder` in one piece."
     with atomic(folder) as draft, quietly(), safetensors_errors():
         model.save_pretrained(draft)
         tokenizer.save(draft)
-        if limit := longest_block(model.config):  # so that `truncation=True` cuts to what this model can read
-            described = draft / "tokenizer_config.json"
-            described.write_text(json.dumps(json.loads(described.read_bytes()) | {"model_max_length": limit}, indent=2))
+        _fit_tokenizer(draft, model.config, tokenizer, record["settings"]["objective"] == "causal")
         (draft / "README.md").write_text(model_card(record), "utf-8", "backslashreplace")

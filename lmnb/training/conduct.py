@@ -25,7 +25,7 @@ from .job import Job
 from .journal import Journal
 from .learner import Learner
 from .loop import fit
-from .models import build_model, default_lr, starting_config
+from .models import build_model, scratch_lr, starting_config
 from .record import environment, new_record
 from .run import Run
 from .stopping import Stopped
@@ -48,7 +48,9 @@ def make_learner(job: Job, start: Start, earlier: Run | None = None) -> Learner:
         objective=job.objective.name,
         weights=start.weights,  # type: ignore[arg-type]
         mask_rate=job.identity["mask_rate"],
-        lr=earlier.record["settings"]["lr"] if earlier else options.lr or default_lr(config, start),
+        lr=earlier.record["settings"]["lr"]
+        if earlier
+        else options.lr or (options.pretrained_lr if start.source else scratch_lr(config)),
         precision=precision_here(options.precision),  # type: ignore[arg-type]
         micro_batch_size=min(
             options.batch_size, options.micro_batch_size or fitting_rows(options.batch_size, options.block_size, config)
@@ -56,7 +58,10 @@ def make_learner(job: Job, start: Start, earlier: Run | None = None) -> Learner:
     )
     objective = job.objective(job.text, settled)
     objective.plan()  # too little text should not wait for the weights to load
-    return Learner(build_model(objective.auto_class, config, start, key_of("weights", options.seed)), objective)
+    return Learner(
+        build_model(objective.auto_class, objective.configure(config), start, key_of("weights", options.seed)),
+        objective,
+    )
 
 # %% ../../nbs/training/conduct.ipynb #62d7494e
 def _resumed(run: Run, step: int) -> dict[str, Any]:
@@ -113,10 +118,13 @@ def conduct(job: Job, folder: Path) -> Run:
             notice(str(stop))
             raise
         record["examples"]["after"] = learner.samples()
+        with torch.no_grad():
+            final, findings = learner.objective.conclude(learner.model)
+    record["examples"] |= findings
     record.pop("error", None)
     record |= {
         "status": "finished",
-        "scores": {name: value for name, value in journal.last.items() if name.startswith("val_")},
+        "scores": {name: value for name, value in journal.last.items() if name.startswith("val_")} | final,
     }
     save_model(folder / "model", learner.model, job.text.tokenizer, record)
     write_json(folder / "run.json", record)

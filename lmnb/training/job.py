@@ -8,8 +8,7 @@ __all__ = ['stored_run', 'Job']
 # %% ../../nbs/training/job.ipynb #bc83a776
 import itertools
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,24 +17,44 @@ from ..checkout import code_version
 from ..errors import LmnbError
 from ..fingerprints import digest
 from ..folders import claim, slug
+from ..functions import function_digest, load_function
 from ..options import FitOptions, TrainOptions
-from ..packing.corpus import Corpus
 from ..settings import read_settings
+from .causal import CausalLM
+from .classify import Classification
 from .devices import precision_here
 from .mlm import MaskedLM
 from .models import check_block
 from .naming import ModelSpec, find_model
 from .objective import Objective, objective_named
+from .rows import find_rows, saved_places
 from .run import Run
-from .text import Text, find_text
+from .seq2seq import Denoising
+from .text import find_text
 
-# %% ../../nbs/training/job.ipynb #1e3444d2
-def _objective(options: TrainOptions, spec: ModelSpec) -> type[Objective]:
-    chosen = objective_named(
-        MaskedLM.name if options.objective == "auto" else options.objective, spec.config, spec.name
+# %% ../../nbs/training/job.ipynb #260cd67e
+def _natural(options: TrainOptions, config: Any) -> str:
+    "What `auto` means: classify if the data or the model is made for that, else the task the model was designed for."
+    classifier = any(name.endswith("ForSequenceClassification") for name in config.architectures or [])
+    if classifier or options.label_column or options.label_names or saved_places(options.data):
+        return Classification.name
+    return next(
+        (objective.name for objective in (Denoising, MaskedLM, CausalLM) if objective.suits(config)), MaskedLM.name
     )
-    if options.mask_rate is not None and chosen.mask_rate is None:
-        raise LmnbError(f'The objective "{chosen.name}" hides no tokens, so mask_rate cannot apply. Leave it out.')
+
+
+def _objective(options: TrainOptions, spec: ModelSpec) -> type[Objective]:
+    asked = _natural(options, spec.config) if options.objective in ("auto", None) else options.objective
+    named = isinstance(asked, str) and ":" not in asked
+    chosen = objective_named(asked.lower(), spec.config, spec.name) if named else load_function(asked, "objective")
+    if not (isinstance(chosen, type) and issubclass(chosen, Objective)):
+        raise LmnbError(f"objective {asked!r} is not a subclass of lmnb.Objective. Pass one, or a name such as mlm.")
+    used = ["mask_rate"] * (chosen.mask_rate is not None) + list(chosen.switches)
+    for name in ("mask_rate", "whole_words", "shuffle_sentences"):
+        if getattr(options, name) and name not in used:
+            raise LmnbError(
+                f'{name} cannot apply to the objective "{chosen.name}". Leave it out, or choose another objective.'
+            )
     return chosen
 
 
@@ -50,11 +69,11 @@ class Job:
     options: TrainOptions
     spec: ModelSpec
     objective: type[Objective]
-    text: Text
+    text: Any  # a Text, or Rows for an objective with labels
 
     @classmethod
-    def of(cls, options: TrainOptions, prepare: Callable[..., Corpus]) -> "Job":
-        "Find the model and the text."
+    def of(cls, options: TrainOptions) -> "Job":
+        "Find the model and the data."
         spec = find_model(options.model)
         objective = _objective(options, spec)
         precision_here(options.precision)
@@ -62,12 +81,18 @@ class Job:
             check_block(spec.config, options.block_size, spec.name)
         if options.out and not stored_run(out := Path(options.out).expanduser()):
             claim(out, None, {}, options.overwrite)
-        return cls(options, spec, objective, find_text(options, spec.tokenizer, prepare))
+        if not objective.labelled:
+            return cls(options, spec, objective, find_text(options, spec.own_tokenizer))
+        rows = find_rows(options, spec.own_tokenizer)
+        return cls(replace(options, block_size=rows.max_length), spec, objective, rows)
 
     @cached_property
     def identity(self) -> dict[str, Any]:
         return self.options.values(FitOptions, identity=True) | {
             "objective": self.objective.name,
+            "objective_digest": None
+            if self.objective.__module__.startswith("lmnb.")
+            else function_digest(self.objective),
             "mask_rate": self.options.mask_rate or self.objective.mask_rate,
             "epochs": None if self.options.max_steps else self.options.epochs,
             "model_digest": self.spec.fingerprint,

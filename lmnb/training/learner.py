@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..dataset.blocks import Arrays
+from ..dataset.batches import Arrays
 from ..errors import LmnbError
 from ..options import FitOptions
 from ..progress import Progress
@@ -33,13 +33,24 @@ def _adamw(model: torch.nn.Module, options: FitOptions) -> torch.optim.Optimizer
     return torch.optim.AdamW(groups, fused=True)
 
 
+def _recompute_activations(model: Any) -> None:
+    try:  # transformers has renamed it
+        (getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable)()
+    except ValueError as error:
+        raise LmnbError(
+            f"{type(model).__name__} cannot recompute activations. Leave gradient_checkpointing out."
+        ) from error
+
+
 class _WithLoss(torch.nn.Module):
     def __init__(self, model: torch.nn.Module, objective: Objective) -> None:
         super().__init__()
         self.model, self.objective = model, objective
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        with QuickDropout() if self.training and batch["labels"].is_cpu else nullcontext():
+        # A checkpointed layer runs again in the backward pass, outside this context, and must draw the same dropout.
+        quick = self.training and batch["labels"].is_cpu and not self.objective.options.gradient_checkpointing
+        with QuickDropout() if quick else nullcontext():
             return self.objective.loss(self.model, batch)
 
 # %% ../../nbs/training/learner.ipynb #255688a1
@@ -50,6 +61,9 @@ class Learner:
         self.objective, self.options, self.plan = objective, objective.options, objective.plan()
         self.accelerator = new_accelerator(self.options.precision)
         self.model = model.to(self.accelerator.device)
+        objective.inspect(model.eval())
+        if self.options.gradient_checkpointing:
+            _recompute_activations(model)
         self.scorer, self.optimizer = self.accelerator.prepare(_WithLoss(model, objective), _adamw(model, self.options))
 
     def _micro_batches(self, split: str, rows: np.ndarray, keys: np.ndarray) -> Iterator[Arrays]:
@@ -85,20 +99,22 @@ class Learner:
 
     @torch.no_grad()
     def evaluate(self, split: str = "val") -> dict[str, float]:
-        "The mean loss and the accuracy over every row of a split; nothing if there is no such split."
+        "The mean loss and the objective's scores over every row of a split; nothing if there is no such split."
         if split not in self.objective.splits:
             return {}
         self.scorer.eval()
-        rows, predictions, sums = np.arange(len(self.objective.splits[split])), 0, []
+        rows, predictions, sums = self.objective.evaluation_order(split), 0, []
         with Progress("Evaluating", len(rows), "rows", transient=True) as progress:
             for batch in self._micro_batches(split, rows, validation_keys(rows)):
-                sums.append(torch.stack(self.scorer(on_device(batch, self.accelerator.device))))
+                loss, counts = self.scorer(on_device(batch, self.accelerator.device))
+                sums.append(torch.cat([loss.view(1), counts.view(-1)]))
                 predictions += self.objective.predictions(batch)
                 progress.update(progress.done + len(batch["labels"]))
         if not predictions:
             raise LmnbError("The validation text has nothing to predict. Pass more of it, or val_fraction=0.")
-        loss, right = torch.stack(sums).cpu().double().sum(0).tolist()
-        return {f"{split}_loss": loss / predictions, f"{split}_accuracy": right / predictions}
+        totals = torch.stack(sums).cpu().double().sum(0).numpy()
+        scores = {"loss": float(totals[0] / predictions), **self.objective.scores(totals[1:], predictions)}
+        return {f"{split}_{name}": value for name, value in scores.items()}
 
     @torch.no_grad()
     def samples(self) -> list[dict[str, Any]]:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from transformers import AutoModelForMaskedLM
 
-from ..dataset.blocks import IGNORE, Arrays
+from ..dataset.batches import IGNORE, Arrays
 from ..dataset.masking import Masker, mask_count
 from ..options import FitOptions
 from .head import head_loss, logits_loss
@@ -42,10 +42,15 @@ class MaskedLM(Objective):
     "Fill the gaps."
 
     name, auto_class, mask_rate = "mlm", AutoModelForMaskedLM, 0.15
+    switches = ("whole_words",)
+
+    @classmethod
+    def suits(cls, config: Any) -> bool:
+        return super().suits(config) and not config.is_encoder_decoder and not getattr(config, "is_decoder", False)
 
     def __init__(self, text: Text, options: FitOptions) -> None:
         super().__init__(text, options)
-        self.masker = Masker(self.tokenizer, options.mask_rate or 0.15)
+        self.masker = Masker(self.tokenizer, options.mask_rate or 0.15, options.whole_words)
 
     def batch(self, split: str, rows: np.ndarray, keys: np.ndarray) -> Arrays:
         blocks = self.splits[split]

@@ -31,6 +31,11 @@ class ModelSpec:
     tokenizer: str | None
     fingerprint: str
 
+    def own_tokenizer(self) -> str:
+        if self.tokenizer is None:
+            raise LmnbError(f"{self.name} is only a configuration. Name a tokenizer too, such as bert-mini or gpt2.")
+        return self.tokenizer
+
 # %% ../../nbs/training/naming.ipynb #6ad69056
 def config_of(fields: dict[str, Any], name: str) -> Any:
     "The transformers configuration with these `fields`."

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..dataset.blocks import IGNORE, Arrays
+from ..dataset.batches import IGNORE, Arrays
 from ..errors import LmnbError, suggest
 from ..options import FitOptions
 from .plan import Plan, validation_keys
@@ -21,7 +21,7 @@ from .text import Text
 
 # %% ../../nbs/training/objective.ipynb #4529b409
 Batch = dict[str, Tensor]
-OBJECTIVES: dict[str, type["Objective"]] = {}
+OBJECTIVES: dict[tuple[str, str], type["Objective"]] = {}  # one name may have a class for each kind of model
 
 
 class Objective(ABC):
@@ -30,11 +30,13 @@ class Objective(ABC):
     name: ClassVar[str]
     auto_class: ClassVar[Any]  # such as AutoModelForMaskedLM
     frame: ClassVar[bool] = True  # whether blocks get the tokenizer's frame
+    labelled: ClassVar[bool] = False  # whether the data is labelled rows, not text
     mask_rate: ClassVar[float | None] = None  # the default of that option, if the objective has a use for it
+    switches: ClassVar[tuple[str, ...]] = ()  # which of whole_words and shuffle_sentences it has a use for
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
-            OBJECTIVES[cls.name] = cls
+            OBJECTIVES[cls.name, cls.__qualname__] = cls
 
     def __init__(self, text: Text, options: FitOptions) -> None:
         self.text, self.tokenizer, self.options = text, text.tokenizer, options
@@ -47,6 +49,13 @@ class Objective(ABC):
     def suits(cls, config: Any) -> bool:
         "Whether a model with this configuration can learn the task."
         return type(config) in cls.auto_class._model_mapping
+
+    def configure(self, config: Any) -> Any:
+        "The configuration to build the model from."
+        return config
+
+    def inspect(self, model: Any) -> None:  # noqa: B027
+        "Called once with the new model, in evaluation mode, before any loss."
 
     def plan(self) -> Plan:
         "The order of the training rows."
@@ -62,7 +71,18 @@ class Objective(ABC):
 
     @abstractmethod
     def loss(self, model: Any, batch: Batch) -> tuple[Tensor, Tensor]:
-        "The summed loss; and, when gradients are off, the number of right predictions."
+        "The summed loss; and, when gradients are off, counts for `scores`: by default of the right predictions."
+
+    def evaluation_order(self, split: str) -> np.ndarray:
+        return np.arange(len(self.splits[split]))
+
+    def scores(self, counts: np.ndarray, predictions: int) -> dict[str, float]:
+        "The scores other than the loss, from the counts of all batches added up."
+        return {"accuracy": float(counts[0] / predictions)}
+
+    def conclude(self, model: Any) -> tuple[dict[str, float], dict[str, Any]]:
+        "Further scores, and further things to show, of the finished model."
+        return {}, {}
 
     def samples(self, model: Any) -> list[dict[str, Any]]:
         "Rows of a table that shows what `model` does. The report puts those before and after training side by side."
@@ -94,13 +114,14 @@ def model_inputs(batch: Batch) -> Batch:
         name: batch[name] for name in ("input_ids", "attention_mask", "token_type_ids", "position_ids") if name in batch
     }
 
-# %% ../../nbs/training/objective.ipynb #b52c990a
+# %% ../../nbs/training/objective.ipynb #4acf19ca
 def objective_named(name: str, config: Any, model: str) -> type[Objective]:
-    "The objective called `name`, if the model can learn it."
-    if name not in OBJECTIVES:
-        raise LmnbError(f'There is no objective "{name}". {suggest(name, ["auto", *OBJECTIVES])}')
-    if not OBJECTIVES[name].suits(config):
-        able = [other for other, objective in OBJECTIVES.items() if objective.suits(config)]
+    "The objective called `name` that the model can learn."
+    names = list(dict.fromkeys(known for known, _ in OBJECTIVES))
+    if name not in names:
+        raise LmnbError(f'There is no objective "{name}". {suggest(name, ["auto", *names])}')
+    able = {known: objective for (known, _), objective in OBJECTIVES.items() if objective.suits(config)}
+    if name not in able:
         fix = f"Choose from: {', '.join(able)}." if able else "Choose another model, such as bert-mini."
         raise LmnbError(f'{model} is a {config.model_type} model, which cannot learn the objective "{name}". {fix}')
-    return OBJECTIVES[name]
+    return able[name]

@@ -30,11 +30,15 @@ def storable(value: Any) -> Any:
         return [storable(item) for item in value]
     if isinstance(value, str):
         return redact(value)
-    if value is None or isinstance(value, int | float | dict):
+    if (
+        value is None
+        or isinstance(value, int | float)
+        or (type(value) is dict and all(type(v) is str for v in value.values()))
+    ):
         return value
     if isinstance(value, os.PathLike) or hasattr(value, "path"):
         return shown(getattr(value, "path", value))
-    return f"<{type(value).__name__}>"
+    return f"<{getattr(value, '__name__', type(value).__name__)}>"
 
 # %% ../../nbs/training/record.ipynb #dbef62f9
 def environment() -> dict[str, Any]:
@@ -53,7 +57,8 @@ def _stored(options: Any) -> dict[str, Any]:
 def new_record(job: Job, start: Start, learner: Learner) -> dict[str, Any]:
     "The record of a run that is about to take its first step."
     objective, (rows, keys) = learner.objective, learner.plan.rows(1)
-    prepared = job.text.about.get("manifest", {}).get("settings", {})
+    made = job.text.about.get("manifest") or job.text.about.get("labelled") or {"identity": {}}
+    prepared = {name: value for name, value in made["identity"].items() if not name.endswith("_digest")}
     return {
         "format": RUN_FORMAT,
         "status": "running",

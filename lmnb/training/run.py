@@ -57,7 +57,23 @@ class Run:
         "The data in numbers."
         about = self.record["data"]
         rows = {f"{split} rows": count for split, count in about["rows"].items()}
-        return [Table.of({"data": about["path"], **rows}), *(summary(about["manifest"]) if "manifest" in about else [])]
+        tables = [
+            Table.of({"data": about["path"], **rows}),
+            *(summary(about["manifest"]) if "manifest" in about else []),
+        ]
+        if labelled := about.get("labelled"):
+            tables.append(Table([{"split": split, **counts} for split, counts in labelled["splits"].items()]))
+            tables += [Table.of({"note": note}) for note in labelled["notes"]]
+        return tables
+
+    def mistakes(self) -> list[Any]:
+        "For a classifier, its confusion matrix and its worst mistakes."
+        from lmnb.training.curves import confusion_plot
+
+        examples = self.record["examples"]
+        if "confusion" not in examples:
+            return []
+        return [confusion_plot(**examples["confusion"]), Table(examples["mistakes"], "It made no mistakes.")]
 
     def scores(self) -> Table:
         "The validation scores before training and after."
