@@ -43,7 +43,9 @@ def batches(corpus: Path, ours: bool, masked: bool, folder: Path) -> Figures:
     else:
         dataset = PerItem(corpus / "train.bin", ["input_ids"] if masked else ["input_ids", "attention_mask", "labels"])
         collator = DataCollatorForLanguageModeling(tokenizer.hf) if masked else None
-    loader, tokens, start = DataLoader(dataset, BATCH, shuffle=True, collate_fn=collator), 0, time.perf_counter()
+    loader = DataLoader(dataset, BATCH, shuffle=True, collate_fn=collator)
+    next(iter(loader))  # the first batch loads parts of torch
+    tokens, start = 0, time.perf_counter()
     while time.perf_counter() - start < 2:
         for batch in loader:
             tokens += batch["input_ids"].numel()

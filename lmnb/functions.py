@@ -9,6 +9,7 @@ __all__ = ['function_digest', 'load_function']
 import functools
 import hashlib
 import importlib
+import os
 import pickle
 import re
 import runpy
@@ -50,13 +51,19 @@ _INSTALLED, _distributions = (
 def _parts(value: Any) -> Any:
     "What `value` is made of, one level down."
     if isinstance(value, CodeType):
-        return [value.co_code, value.co_consts, value.co_names]
+        named = [file_digest(c) for c in value.co_consts if isinstance(c, str) and "\0" not in c and os.path.isfile(c)]
+        return [value.co_code, value.co_consts, value.co_names, named]
     if isinstance(value, ModuleType):
         return [value.__name__, _library(value.__name__) or file_digest(value.__file__ or "")]
     if isinstance(value, FunctionType | type) and (library := _library(value.__module__)):
         return [library, value.__qualname__]
     if isinstance(value, FunctionType):
-        used = {name: value.__globals__[name] for name in _names(value.__code__) if name in value.__globals__}
+        names = list(_names(value.__code__))
+        used = {name: value.__globals__[name] for name in names if name in value.__globals__}
+        modules = [
+            module for module in used.values() if isinstance(module, ModuleType) and not _library(module.__name__)
+        ]
+        used |= {f"{m.__name__}.{name}": vars(m)[name] for m in modules for name in names if name in vars(m)}
         return [
             value.__code__,
             value.__defaults__,

@@ -61,6 +61,7 @@ def real_texts(corpora):
 
 
 def test_the_fast_engines_are_really_used(own):
+    assert encoder(own["unigram"]).name == "reference"
     names = [encoder(name).name for name in (BERT, GPT2, "facebook/bart-base", own["bpe"], own["sentencepiece"])]
     assert names == ["tokie", "gigatoken", "gigatoken", "gigatoken", "gigatoken"]
 
@@ -93,7 +94,7 @@ def test_every_assigned_code_point(name):
     assert not differing(ids, lmnb.load_tokenizer(name).encode_batch(texts)).any()
 
 
-@pytest.mark.parametrize("name", [BERT, GPT2, "FacebookAI/xlm-roberta-base", "sentencepiece"])
+@pytest.mark.parametrize("name", [BERT, GPT2, "sentencepiece"])
 def test_all_public_text(name, own, real_texts):
     quick = encoder(own.get(name, name))
     assert quick.name != "reference"

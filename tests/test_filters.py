@@ -90,6 +90,12 @@ def test_a_changed_filter_is_never_served_from_an_old_corpus(jsonl):
         lmnb.prepare(jsonl, keep=longer_than(300)).path == first.path != lmnb.prepare(jsonl, keep=longer_than(400)).path
     )
 
+    def unlisted(text):
+        return text[0] not in Path("initials.txt").read_text()
+
+    paths = [(Path("initials.txt").write_text(letters), lmnb.prepare(jsonl, keep=unlisted).path) for letters in "TRT"]
+    assert paths[0] == paths[2] != paths[1]
+
     for limit, same in ((300, True), (400, False)):
         Path("mine.py").write_text(f"LIMIT = {limit}\n\ndef keep(text, row):\n    return len(row['text']) > LIMIT\n")
         assert (stored_bytes(lmnb.prepare(jsonl, keep="mine.py:keep")) == stored_bytes(first)) == same

@@ -129,9 +129,10 @@ def test_mistakes(rows, options, message):
 
 
 def test_a_classifier_learns_and_its_pipeline_answers_with_names(reviews, small):
+    Path("small.json").write_text(json.dumps(json.loads(Path("small.json").read_text()) | {"hidden_size": 64}))
     pretrained = lmnb.train(**small)
     test = write_jsonl("test.jsonl", [*ROWS[:9], {"review": "Film 1 was lovely", "label": "bad"}])
-    options = {"objective": "classify", "test_data": test, "block_size": 16, "batch_size": 8, "epochs": 12, "lr": 0.01}
+    options = {"objective": "classify", "test_data": test, "block_size": 16, "batch_size": 8, "epochs": 15, "lr": 0.003}
     run = lmnb.train(pretrained, reviews, **options)
 
     assert run.record["scores"]["test_accuracy"] == 0.9
@@ -141,7 +142,7 @@ def test_a_classifier_learns_and_its_pipeline_answers_with_names(reviews, small)
     assert pipeline("text-classification", str(run.path / "model"))("Film 7 was awful")[0]["label"] == "bad"
 
     prepared = lmnb.prepare_labelled(reviews, test_data=test, max_length=16)
-    assert weights(lmnb.train(pretrained, prepared, batch_size=8, epochs=12, lr=0.01, out="again")) == weights(run)
+    assert weights(lmnb.train(pretrained, prepared, batch_size=8, epochs=15, lr=0.003, out="again")) == weights(run)
 
     two = write_jsonl("two.jsonl", [row for row in ROWS if row["label"] != "bad"])
     assert lmnb.train(run, two, max_steps=1, batch_size=4).record["examples"]["confusion"]["labels"] == [

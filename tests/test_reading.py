@@ -90,6 +90,7 @@ FILES = {
     "tabs.csv": table("\t"),
     "unicode.txt": table("\t", end="\r\n").encode("utf-16"),
     "commas.txt": table(),
+    "joined.csv": table() + "id,text\n",
     **{f"packed.jsonl.{ending}": pack(JSONL.encode()) for ending, pack in PACKERS.items()},
     **{
         f"members.csv.{ending}": pack(table().encode()[:50]) + pack(table().encode()[50:])

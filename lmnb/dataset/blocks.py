@@ -94,9 +94,11 @@ class BlockDataset(Dataset):
     def arrays(self, indices: Sequence[int] | np.ndarray) -> Arrays:
         "The items at `indices`, stacked."
         rows, size = np.asarray(indices, np.int64), len(self)
-        if len(rows) and not -size <= rows.min() <= rows.max() < size:
-            raise IndexError(f"The dataset has {size:,} blocks.")
-        return self._at(self._starts(rows % size))
+        if rows.view(np.uint64).max(initial=0) >= size:  # beyond the end, or counted from it
+            if not -size <= rows.min() <= rows.max() < size:
+                raise IndexError(f"The dataset has {size:,} blocks.")
+            rows = rows % size
+        return self._at(self._starts(rows))
 
     def set_epoch(self, epoch: int) -> None:
         "Draw the order of this epoch. Call it before each one, as with torch's DistributedSampler."

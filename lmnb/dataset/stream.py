@@ -67,7 +67,8 @@ class TokenStream:
         "A row of `width` ids from each of `starts`, in one gather."
         found = self._view(width)[starts]
         self._touched += len(starts)
-        if self.vocab_size is not None and found.size and not 0 <= found.min() <= found.max() < self.vocab_size:
+        # Read as unsigned, a negative id is too large as well.
+        if self.vocab_size is not None and found.view(f"<u{found.itemsize}").max(initial=0) >= self.vocab_size:
             raise LmnbError(
                 f"{shown(self.path)} holds ids from {found.min():,} to {found.max():,}, but the vocabulary has "
                 f"{self.vocab_size:,} tokens. Pass the tokenizer that made the file, and check dtype."

@@ -66,6 +66,7 @@ def manifest_of(request: Request, reader: Reader, packed: dict[str, Any], tally:
         for s in sources
     ]
     notes = reader.notes[:5] + [f"There are {len(reader.notes) - 5:,} more notes like these."] * (len(reader.notes) > 5)
+    notes += [f"The data's {name} split was not read." for name in request.unused]
     if request.inputs["val"] and request.options.val_data is None:
         notes.append(f"Validation is the dataset's own held-out split, from {request.inputs['val'][0].name}.")
     return {

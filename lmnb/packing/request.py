@@ -40,6 +40,7 @@ class Request:
     options: PrepareOptions
     inputs: dict[str, list[Source]]
     recipe: Recipe
+    unused: list[str]  # splits of the data that are not read
 
     @classmethod
     def of(cls, options: PrepareOptions) -> "Request":
@@ -58,7 +59,8 @@ class Request:
             tokenizer_for(options.tokenizer, options, inputs["train"]), options.separator
         )
         for_workers = replace(CorpusOptions(**options.values(CorpusOptions)), val_data=None, keep=keep)
-        return cls(options, inputs, Recipe(for_workers, tokenizer, separator))
+        unused = [name for name, sources in splits.items() if all(sources is not used for used in inputs.values())]
+        return cls(options, inputs, Recipe(for_workers, tokenizer, separator), unused)
 
     @cached_property
     def identity(self) -> dict[str, Any]:

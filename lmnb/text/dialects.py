@@ -16,7 +16,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from ..options import ReadOptions
-from .grids import filled, find_header, names_text
+from .grids import filled, find_header, is_identifier, names_text
 from .records import MAX_RECORD_BYTES
 
 # %% ../../nbs/text/dialects.ipynb #45c1db15
@@ -111,7 +111,8 @@ def is_table(text: str, options: ReadOptions) -> bool:
     found, rows = fit(text, dialect, options), dialect.sample(text)
     if found.width < 2 or len(rows) < 2:
         return False
-    if found.names_text or options.columns:
+    plain = found.has_header and all(map(is_identifier, rows[find_header(rows, options) or 0]))
+    if options.columns or (found.names_text and (plain or dialect.delimiter == "\t")):
         return found.even > 0.5
     columns = sum(len(filled(cells)) > 1 for cells in rows) / len(rows)  # tabs that only indent make no columns
-    return dialect.delimiter == "\t" and found.has_header and min(found.even, columns) >= 0.95
+    return (plain or found.names_text) and min(found.even, columns) >= 0.95

@@ -94,7 +94,10 @@ def file_chunks(file: File, format: str, reading: Reading) -> Iterator[Chunk]:
         problem = "it is not text, nor a format that lmnb reads"
         if options.on_error == "skip":
             return in_chunks(name, [(1, Broken(problem))], reading.size)
-        raise LmnbError(f'{name}: {problem}. Unpack or convert it, leave it out with a glob, or pass on_error="skip".')
+        raise LmnbError(
+            f"{name}: {problem}. Unpack or convert it, name its encoding, leave it out with a glob, or pass "
+            'on_error="skip".'
+        )
     if format in ("parquet", "arrow", "xlsx"):
         return _binary_chunks(file, format, reading)
     blocks = utf8(file, options.encoding)

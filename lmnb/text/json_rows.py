@@ -137,7 +137,8 @@ def _unwrapped(value: Any, column: str) -> list[Any]:
     if not isinstance(value, dict) or column.casefold() in map(str.casefold, value):
         return [value]
     lists = [inner for inner in value.values() if isinstance(inner, list) and inner and isinstance(inner[0], dict)]
-    return lists[0] if len(lists) == 1 else [value]
+    longest = max((len(inner) for inner in value.values() if isinstance(inner, str)), default=0)
+    return lists[0] if len(lists) == 1 and longest < 200 else [value]
 
 
 def json_values(source: str, blocks: Iterable[bytes], column: str = "text") -> Rows:

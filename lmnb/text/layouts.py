@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ..errors import LmnbError, first_line
 from ..options import ReadOptions
-from .files import File, find_files, not_found
+from .files import File, find_files, not_found, reaching
 from .formats import ENDINGS, ending_of
 
 # %% ../../nbs/text/layouts.ipynb #27cb25ab
@@ -46,7 +46,8 @@ def _saved(folder: str, files: list[File]) -> dict[str, list[File]] | None:
                 text = stream.read()
             if f'"{key}"'.encode() not in text:
                 continue
-            parts = json.loads(text)[key]
+            with reaching(top[name].name):
+                parts = json.loads(text)[key]
             if key == "_data_files":
                 return {"train": _listed(folder, [part["filename"] for part in parts])}
             return {s: (_saved(f"{folder}/{s}", _listed(folder, [s])) or {"train": []})["train"] for s in parts}
@@ -59,6 +60,7 @@ _SPLIT_WORD = re.compile(r"(?<![a-z])(train|training|validation|valid|val|dev|te
 def _by_name(files: list[File]) -> dict[str, list[File]] | None:
     splits: dict[str, list[File]] = {}
     depth = min(file.address.count("/") for file in files)
+    prefixes = set()
     common = next((n for n in range(depth + 1) if len({f.address.split("/")[n] for f in files}) > 1), depth)
     for file in files:
         inner = "/".join(file.address.lower().split("/")[common:])
@@ -68,7 +70,9 @@ def _by_name(files: list[File]) -> dict[str, list[File]] | None:
         if len(words) != 1 or ending_of(inner) not in (*ENDINGS, ".txt"):
             return None
         splits.setdefault(words.pop(), []).append(file)
-    return splits if "train" in splits else None
+        before = inner[: next(_SPLIT_WORD.finditer(inner)).start()]
+        prefixes.add(re.sub(r"\d", "", before))
+    return splits if "train" in splits and len(prefixes) == 1 else None
 
 # %% ../../nbs/text/layouts.ipynb #8c25cf3d
 def hub_layout(name: str, options: ReadOptions) -> Layout:

@@ -13,7 +13,7 @@ from typing import Any
 from ..errors import LmnbError
 from ..options import ReadOptions
 from .cleaning import cleaned
-from .columns import columns_of, documents_of, match_column, text_column
+from .columns import TEXT_NAMES, columns_of, documents_of, match_column, text_column
 from .records import Broken, Chunk, Document, Reading
 from .sources import Source
 
@@ -50,6 +50,9 @@ class Reader:
                 column = self.options.text_column or "text"
             if column is None and (rows := chunk.sample(100_000 if self.options.text_column else 1000)):
                 column = text_column(source.name, rows, self.options.text_column)
+                if not self.options.text_column and column.strip().casefold() not in TEXT_NAMES:
+                    fix = "; if that is a row of data, pass columns" * (source.format in ("csv", "tsv", "xlsx"))
+                    self.notes.append(f'The text of {source.name} was taken from the column headed "{column}"{fix}.')
             self.columns[source.name] = column or "text"
             yield chunk, column or "text"
         if source.name not in self.columns:

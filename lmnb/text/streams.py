@@ -88,7 +88,8 @@ def encoding_of(head: bytes, named: str | None = None) -> str:
             "".encode(named)
         except LookupError:
             raise LmnbError(f'There is no encoding "{named}". Use a name such as cp1251, cp949 or gb18030.') from None
-        return codecs.lookup(named).name
+        named = codecs.lookup(named).name
+        return f"{named}-le" if named in ("utf-16", "utf-32") else named  # without a mark, as Windows writes them
     even, odd = head[:4096:2].count(0), head[1:4096:2].count(0)
     if max(even, odd) > max(1, min(len(head), 4096) / 50, 8 * min(even, odd)):
         return "utf-16-be" if even > odd else "utf-16-le"

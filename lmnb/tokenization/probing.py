@@ -57,11 +57,6 @@ def _any_of(strings: set[str]) -> str:
     return "[" + "".join(map(re.escape, sorted(strings))) + "]"
 
 
-def _blank(texts: Sequence[str]) -> np.ndarray:
-    "Texts of nothing but white space. They always go to the reference, so an engine is not judged by them."
-    return np.fromiter(map(str.isspace, texts), bool, len(texts))
-
-
 def _holding(texts: Sequence[str], characters: set[str]) -> list[int]:
     "The indices of the texts that have any of `characters`."
     if len(characters) <= 8:  # looking for one character is far quicker than a regular expression
@@ -83,7 +78,7 @@ class Probe:
         self._spellings = {token if len(tokenizer.added) < 50 else token[:4] for token in tokenizer.added}
 
     def _differing(self, texts: Sequence[str]) -> np.ndarray:
-        return differing(self.encode(texts), self.tokenizer.encode_batch(texts)) & ~_blank(texts)
+        return differing(self.encode(texts), self.tokenizer.encode_batch(texts))
 
     def _test(self, units: set[str]) -> set[str]:
         "Those of `units` that the engine gets wrong."
@@ -101,7 +96,7 @@ class Probe:
 
     def doubtful(self, texts: Sequence[str], encoded: Sequence[bytes] | None = None) -> np.ndarray:
         "For each text, whether it holds anything that the engine is not known to get right."
-        doubts, characters = _blank(texts), self._characters(encoded or map(str.encode, texts))
+        doubts, characters = np.zeros(len(texts), bool), self._characters(encoded or map(str.encode, texts))
         if wrong := self._test(characters):
             doubts[_holding(texts, wrong)] = True
         if marks := set(filter(_combines, characters - wrong)):

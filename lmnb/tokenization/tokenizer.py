@@ -199,7 +199,7 @@ def _frame(hf: Any) -> tuple[list[int], list[int]]:
 def _engines(rules: dict[str, Any]) -> list[str]:
     "The fast engines that know this kind of tokenizer. An added token that is matched after normalising rules out all."
     hidden = rules.get("normalizer") and any(t["normalized"] and not t["special"] for t in rules["added_tokens"])
-    kinds = {"BPE": ["gigatoken"], "SentencePiece": ["gigatoken"], "WordPiece": ["tokie"], "Unigram": ["tokie"]}
+    kinds = {"BPE": ["gigatoken"], "SentencePiece": ["gigatoken"], "WordPiece": ["tokie"]}
     return [] if hidden or rules["model"].get("dropout") else kinds.get(rules["model"]["type"], [])
 
 

@@ -49,7 +49,7 @@ def confusion_plot(split: str, labels: list[str], counts: list[list[int]]) -> Pl
     figure, (panel,) = panels(1)
     matrix = np.array(counts)
     shares = matrix / np.maximum(1, matrix.sum(1, keepdims=True))
-    figure.set_size_inches(*[min(10, 3 + 0.4 * len(labels))] * 2)
+    figure.set_size_inches(side := min(10, 3 + 0.4 * len(labels)), side)
     panel.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     panel.grid(False)
     panel.set(title=f"Confusion on {'validation' if split == 'val' else split}", xlabel="answer", ylabel="true label")
