@@ -47,7 +47,14 @@ def whole_job(train: Path, test: Path, folder: Path) -> Figures:
     tokenizer = lmnb.train_tokenizer(train, "wordpiece", 8000, folder / "tokenizer")
     places = {"corpus_out": folder / "rows", "out": folder / "run"}
     run = lmnb.train(
-        "bert-tiny", train, tokenizer=tokenizer, objective="classify", test_data=test, batch_size=BATCH, **places
+        "bert-tiny",
+        train,
+        tokenizer=tokenizer,
+        objective="classify",
+        test_data=test,
+        batch_size=BATCH,
+        epochs=1.5,
+        **places,
     )
     return {"test accuracy, %": 100 * run.record["scores"]["test_accuracy"], "seconds": time.perf_counter() - start}
 
@@ -62,4 +69,4 @@ def nsmc(bench: Bench) -> Iterator[Comparison]:
         "Trainer, grouped by length": partial(with_trainer, prepared, 100, grouped=True),
     }
     yield Comparison("NSMC, bert-tiny, batches of 64", "rows/s", sides)
-    yield Comparison("NSMC from scratch, one epoch", "test accuracy, %", {"lmnb": partial(whole_job, train, test)})
+    yield Comparison("NSMC from scratch, 1.5 epochs", "test accuracy, %", {"lmnb": partial(whole_job, train, test)})

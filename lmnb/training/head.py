@@ -32,14 +32,15 @@ class _ChunkedLoss(torch.autograd.Function):
         device, exact = hidden.device.type, weight.dtype
         quick = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else exact
         inputs, matrix = hidden.to(quick), weight.to(quick)
-        buffer = inputs.new_empty(min(rows, len(inputs)), len(weight))
+        buffer = inputs.new_empty(min(rows, len(inputs)) * len(weight))
         loss, correct = weight.new_zeros(()), weight.new_zeros(())
         if learn:
             grads = torch.empty_like(hidden), torch.zeros_like(weight), weight.new_zeros(len(weight))
             ctx.save_for_backward(*grads)
         for start in range(0, len(inputs), rows):
             some, wanted = inputs[start : start + rows], targets[start : start + rows]
-            scores = torch.mm(some, matrix.T, out=buffer[: len(some)]).to(exact)
+            # Stored a token to a line: the product runs twice as fast as into lines as long as the vocabulary.
+            scores = torch.mm(matrix, some.T, out=buffer[: len(some) * len(weight)].view(len(weight), -1)).T.to(exact)
             if bias is not None:
                 scores += bias
             if not learn:
@@ -64,7 +65,7 @@ def head_loss(
     hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, rows: int | None = None
 ) -> tuple[Tensor, Tensor]:
     "The summed loss of a linear head over the rows of `hidden`; and, when not learning, how many rows it gets right."
-    rows = rows or max(64, (1 << 24 if hidden.device.type == "cpu" else 1 << 27) // len(weight))
+    rows = rows or 64 * max(1, (1 << 18 if hidden.device.type == "cpu" else 1 << 21) // len(weight))
     return _ChunkedLoss.apply(hidden, weight, bias, targets, rows, torch.is_grad_enabled())
 
 # %% ../../nbs/training/head.ipynb #7022ae54
