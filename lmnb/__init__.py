@@ -20,9 +20,11 @@ _HOMES = {
     "Objective": "training.objective",
     "Run": "training.run",
     "Tokenizer": "tokenization.tokenizer",
+    "fetch": "training.fetching",
     "load_tokenizer": "tokenization.loading",
     "prepare": "stages.preparation",
     "prepare_labelled": "stages.labelling",
+    "reproduce": "analysis.replay",
     "train": "stages.training",
     "train_tokenizer": "stages.tokenizing",
 }

@@ -14,7 +14,15 @@ import lmnb
 from .declaring import Options
 from .errors import LmnbError, suggest
 from .files import shown
-from .options import LabelledOptions, PrepareOptions, TrainOptions, TrainTokenizerOptions
+from lmnb.options import (
+    FetchOptions,
+    LabelledOptions,
+    PrepareOptions,
+    ReproduceOptions,
+    TrainOptions,
+    TrainTokenizerOptions,
+)
+from .processes import is_first
 
 # %% ../nbs/command.ipynb #bfa40469
 # Each subcommand's options, and the one that may be given without its flag.
@@ -23,6 +31,8 @@ _COMMANDS: dict[str, tuple[type[Options], str]] = {
     "prepare": (PrepareOptions, "data"),
     "prepare-labelled": (LabelledOptions, "data"),
     "train": (TrainOptions, "model"),
+    "reproduce": (ReproduceOptions, "run"),
+    "fetch": (FetchOptions, "model"),
 }
 
 
@@ -37,6 +47,7 @@ def _parser() -> argparse.ArgumentParser:
     for command, (cls, first) in _COMMANDS.items():
         sub = commands.add_parser(command, help=cls.__doc__, description=cls.__doc__, allow_abbrev=False)
         sub.add_argument("first", nargs="*", metavar=first, help=f"The same as {_flag(first)}")
+        sub.add_argument("--recipe", "-f", metavar="FILE", help="A YAML file of options, which the flags beat")
         for name, spec in cls.declared().items():
             help = spec.metadata["help"] + ("" if spec.default is None else f" (default: {spec.default})")
             nargs = "?" if spec.type is bool else "+" if name.endswith("data") else None
@@ -74,7 +85,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if not interrupt.args:  # a clean stop has already said where it stopped
             print("lmnb: interrupted. The same command goes on from what is saved.", file=sys.stderr)
         return 128 + getattr(interrupt, "signal", 2)
-    if command != "train":  # which ends by saying this itself
+    if command.startswith(("prepare", "train-")):  # the others end by saying this themselves
         print(result, file=sys.stderr)
-    print(shown(result.path))
-    return 0
+    if hasattr(result, "path") and is_first():
+        print(shown(result.path))
+    return 0 if getattr(result, "identical", True) else 1

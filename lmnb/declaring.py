@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar
 
 from .checkout import require_fresh_export
 from .conversion import choices, convert, describe, members
-from .errors import LmnbError, suggest
+from .errors import LmnbError, first_line, suggest
 from .settings import read_settings
 
 # %% ../nbs/basics/declaring.ipynb #a2312123
@@ -29,6 +29,18 @@ def _check_range(name: str, value: float, interval: str) -> None:
         raise LmnbError(f"{name} must be {'above' if interval[0] == '(' else 'at least'} {low}, not {value}.")
     if value > float(high) or (value == float(high) and interval[-1] == ")"):
         raise LmnbError(f"{name} must be {'below' if interval[-1] == ')' else 'at most'} {high}, not {value}.")
+
+
+def _recipe(path: str) -> dict[str, Any]:
+    import yaml
+
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            return dict(yaml.safe_load(file) or {})
+    except (OSError, ValueError, TypeError, yaml.YAMLError) as error:
+        raise LmnbError(
+            f"Cannot read the recipe {path}: {first_line(error)}. It must be a YAML file of options."
+        ) from error
 
 
 def _example(spec: Field) -> object:
@@ -63,8 +75,10 @@ class Options:
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
-        "What the caller gave, else what settings.ini says, else the defaults."
-        known = cls.declared()
+        "What the caller gave, else what its `recipe` file says, else settings.ini, else the defaults."
+        known, given = cls.declared(), dict(given)
+        if recipe := given.pop("recipe", None):
+            given = _recipe(recipe) | given
         for name in given.keys() - known.keys():
             raise LmnbError(f'There is no option "{name}". {suggest(name, known)}')
         project = {name: value for name, value in read_settings().options.items() if name in known}

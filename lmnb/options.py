@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['Format', 'TokenizerKind', 'Interval', 'ReadOptions', 'CorpusOptions', 'PrepareOptions', 'TrainTokenizerOptions',
-           'TokenizeOptions', 'LabelOptions', 'LabelledOptions', 'DatasetOptions', 'FitOptions', 'TrainOptions']
+           'TokenizeOptions', 'LabelOptions', 'LabelledOptions', 'DatasetOptions', 'FitOptions', 'TrainOptions',
+           'ReproduceOptions', 'FetchOptions']
 
 # %% ../nbs/basics/options.ipynb #9b29e0b2
 from dataclasses import dataclass
@@ -73,6 +74,7 @@ class CorpusOptions(ReadOptions):
     engine: Literal["auto", "reference"] = option(
         "auto", "Tokenize with the fastest exact engine (auto), or the reference only"
     )
+    cluster: Any = option(None, "Address of a Dask scheduler, to prepare on its workers", identity=False)
     workers: int | None = option(None, "Processes that prepare text; by default all cores", "[1, inf)", identity=False)
 
 # %% ../nbs/basics/options.ipynb #14646fdc
@@ -186,6 +188,20 @@ class FitOptions(Options):
     gradient_checkpointing: bool = option(False, "Save memory by computing activations twice", identity=False)
     eval_every: Interval = option("epoch", "Steps between evaluations, or epoch", "[1, inf)", identity=False)
     save_every: Interval = option(500, "Steps between checkpoints, or epoch", "[1, inf)", identity=False)
+    save_minutes: float = option(
+        30.0, "Also save a checkpoint when this many minutes have passed", "(0, inf)", identity=False
+    )
+    keep_checkpoints: int = option(2, "Newest checkpoints to keep, besides the best", "[1, inf)", identity=False)
+    max_minutes: float | None = option(
+        None, "Save and stop before this many minutes are up", "(0, inf)", identity=False
+    )
+    devices: int = option(1, "GPUs, or CPU processes, to train with on this machine", "[1, inf)", identity=False)
+    deterministic: bool = option(False, "Use only CUDA kernels that repeat bit for bit; slower", identity=False)
+    tf32: bool = option(True, "Let a GPU use TF32 for float32 matrix products", identity=False)
+    compile: bool = option(False, "Run the model through torch.compile", identity=False)
+    tracker: Literal["none", "tensorboard", "wandb", "mlflow"] = option(
+        "none", "Also log to: none, tensorboard, wandb or mlflow", identity=False
+    )
     seed: int = option(0, "Seed of weights, order, masks and dropout; the corpus does not depend on it", "[0, inf)")
 
 
@@ -205,3 +221,19 @@ class TrainOptions(FitOptions, LabelOptions, CorpusOptions):
     )
     corpus_out: str | None = option(None, "Folder of the corpus or dataset, if one has to be prepared", identity=False)
     overwrite: bool = option(False, _OVERWRITE, identity=False)
+
+# %% ../nbs/basics/options.ipynb #0bf74f30
+@dataclass(frozen=True, kw_only=True)
+class ReproduceOptions(Options):
+    "Train a finished run again, and compare the weights."
+
+    run: str | None = option(None, "Folder of the run")
+    out: str | None = option(None, "Folder of the replay; by default beside the run")
+    data: Any = option(None, "Where the data is now, if it has moved or was an object in memory")
+    keep: Any = option(None, "The run's own filter, if it was a function in memory")
+    objective: Any = option(None, "The run's own objective, if it was a class in memory")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FetchOptions(TrainOptions):
+    "Download all that a run needs, so that it works offline."

@@ -17,7 +17,7 @@ from .errors import LmnbError, first_line, suggest
 
 # %% ../nbs/basics/settings.ipynb #b18ac811
 _FOLDERS = {"tokenizers": "data/tokenizers", "corpora": "data/corpora", "runs": "runs", "reports": "reports"}
-_OPTIONS = ["workers"]
+_OPTIONS = ["workers", "devices", "tracker"]
 
 
 @dataclass(frozen=True)

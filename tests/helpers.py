@@ -8,9 +8,13 @@ ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
 
 
+def environment():
+    return os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+
+
 def command(*arguments, **keywords):
     """Run a program of this environment as a user would, and return the finished process."""
-    env = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"} | keywords.pop("env", {})
+    env = environment() | keywords.pop("env", {})
     return subprocess.run(list(map(str, arguments)), capture_output=True, text=True, env=env, timeout=900, **keywords)
 
 

@@ -22,6 +22,7 @@ from ..filters.tally import Tally
 from ..fingerprints import file_digest
 from ..folders import claim, clear
 from .assembly import assemble
+from .cluster import on_cluster
 from .corpus import CORPUS_FORMAT, Corpus
 from .manifest import manifest_of, unknown_rate
 from .megatron import id_type
@@ -84,7 +85,12 @@ def _make_pieces(request: Request, recipe: Recipe, work: Path) -> tuple[list[Pie
     fields = None if options.keep and wants_row(options.keep) else list(options.metadata or {})
     reader = Reader(options, min(max(stored // 1024, 2 << 20), 8 << 20), fields)
     as_stored = all(s.format in ("json", "text", "csv", "tsv") and not s.name.endswith(PACKED) for s in sources)
-    results = in_order(_tasks(request, recipe, reader, work), options.workers or usable_cores())
+    if (cluster := request.options.cluster) is not None:  # its workers cannot see this machine's cache
+        results = on_cluster(
+            _tasks(request, replace(recipe, tokenizer=Tokenizer(work / "tokenizer")), reader, work), cluster, work
+        )
+    else:
+        results = in_order(_tasks(request, recipe, reader, work), options.workers or usable_cores())
     with Progress("Preparing", round(stored / 1e6) if as_stored else None, "MB") as progress, closing(results):
         for piece, size in results:
             pieces.append(piece)

@@ -58,7 +58,7 @@ class Request:
         tokenizer, separator = with_separator(
             tokenizer_for(options.tokenizer, options, inputs["train"]), options.separator
         )
-        for_workers = replace(CorpusOptions(**options.values(CorpusOptions)), val_data=None, keep=keep)
+        for_workers = replace(CorpusOptions(**options.values(CorpusOptions)), val_data=None, keep=keep, cluster=None)
         unused = [name for name, sources in splits.items() if all(sources is not used for used in inputs.values())]
         return cls(options, inputs, Recipe(for_workers, tokenizer, separator), unused)
 

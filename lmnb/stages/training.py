@@ -6,6 +6,10 @@
 __all__ = ['train']
 
 # %% ../../nbs/03_train.ipynb #8132aaee
+import math
+import os
+import time
+from contextlib import ExitStack
 from typing import NoReturn
 
 from ..declaring import takes
@@ -14,14 +18,18 @@ from ..files import locked, shown, writing_to
 from ..options import TrainOptions
 from ..training.conduct import conduct, reuse
 from ..training.job import Job
+from ..training.launch import launch
+from ..training.ranks import first_then_rest, from_first, join
 from ..training.run import Run
 
-# %% ../../nbs/03_train.ipynb #ebf06606
+# %% ../../nbs/03_train.ipynb #c03b3500
 @takes(TrainOptions, "model", "data")
 def train(options: TrainOptions) -> Run:
     "Train a model, or resume or reuse the run that the same call made before."
-    job = Job.of(options)
-    folder = job.folder()
+    deadline = time.monotonic() + 60 * (options.max_minutes or math.inf)
+    join()
+    job = first_then_rest(lambda: Job.of(options), lambda job: job.identity, "data and model")
+    folder = from_first(job.folder)
 
     def finished() -> Run | None:
         run = job.run_in(folder)
@@ -30,7 +38,18 @@ def train(options: TrainOptions) -> Run:
     def busy() -> NoReturn:
         raise LmnbError(f"Another process is training in {shown(folder)}. Wait for it, or choose another out.")
 
-    if run := finished():
+    if run := from_first(finished):
         return run
-    with writing_to(folder), locked(folder, busy):
-        return finished() or conduct(job, folder)
+    if options.devices > 1 and "LOCAL_RANK" not in os.environ:
+        left = options.max_minutes and max(1e-6, (deadline - time.monotonic()) / 60)
+        return launch(
+            options.values()
+            | {
+                "objective": options.objective if job.objective.__module__.startswith("lmnb.") else job.objective,
+                "max_minutes": left,
+                "cluster": None,
+            }
+        )
+    with writing_to(folder), ExitStack() as held:
+        from_first(lambda: held.enter_context(locked(folder, busy)))
+        return from_first(finished) or conduct(job, folder, deadline)

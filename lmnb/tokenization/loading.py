@@ -20,7 +20,7 @@ from ..checkout import code_digest
 from ..errors import LmnbError, first_line, suggest
 from ..files import shown
 from ..fingerprints import cache_folder, digest, file_digest
-from ..hub import hub_commit, quietly
+from ..hub import hub_commit, offline_hint, quietly
 from ..presets import presets
 from .sentencepiece_models import from_sentencepiece
 from .tokenizer import FACTS, Tokenizer, store
@@ -64,7 +64,7 @@ def _checked(name: str, build: Callable[[], Any]) -> Any:
     except LmnbError as error:
         raise LmnbError(f"Cannot load a tokenizer from {name}. {error}") from error
     except Exception as error:  # the Rust library raises nothing narrower
-        raise LmnbError(f"Cannot load a tokenizer from {name}: {first_line(error)}. {fix}") from error
+        raise LmnbError(f"Cannot load a tokenizer from {name}: {first_line(error)}. {fix}{offline_hint()}") from error
     if len(set(hf.get_vocab().values()) - {*hf.all_special_ids, *hf.added_tokens_decoder}) < 2:
         raise LmnbError(f"The tokenizer of {name} loads empty, with only its special tokens. {fix}")
     return hf
@@ -155,5 +155,5 @@ def load_tokenizer(spec: Any) -> Tokenizer:
         return cached_tokenizer([name, commit], name, lambda: _from_pretrained(name))
     raise LmnbError(
         f'There is no tokenizer "{name}": it is not a preset or a path, and the Hub does not have it or cannot be '
-        f"reached. Check the Hub id, or take a preset. {suggest(name, known, closeness=0.8)}"
+        f"reached. Check the Hub id, or take a preset. {suggest(name, known, closeness=0.8)}{offline_hint()}"
     )

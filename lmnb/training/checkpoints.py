@@ -18,6 +18,7 @@ from safetensors.torch import load_file, save_file
 
 from ..files import atomic, remove, shown, sync
 from ..fingerprints import file_digest
+from ..processes import is_first
 from ..progress import notice
 from .learner import Learner
 
@@ -90,6 +91,8 @@ class Checkpoints:
         return sorted(self.folder.glob("step-*"), reverse=True)
 
     def save(self, learner: Learner, step: int, val_loss: float | None = None) -> None:
+        if not is_first():  # every rank has the same weights
+            return
         sync(self.folder.parent / "metrics.jsonl")  # a checkpoint must never be ahead of the journal
         for leftover in self.folder.glob(".*.tmp"):
             remove(leftover)

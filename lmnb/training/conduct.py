@@ -6,6 +6,7 @@
 __all__ = ['make_learner', 'reuse', 'conduct']
 
 # %% ../../nbs/training/conduct.ipynb #c0b7ac9a
+import math
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,22 +14,26 @@ from typing import Any
 import torch
 
 from ..errors import LmnbError
-from ..files import shown, write_json
+from ..files import atomic, shown, write_json
 from ..folders import clear
+from ..options import FitOptions
+from ..processes import is_first, world
 from ..progress import notice
 from ..randomness import key_of
 from .card import save_model
 from .checkpoints import Checkpoints
 from .cpu import keeping_memory
-from .devices import fitting_rows, precision_here
+from .devices import computing, fitting_rows, precision_here
 from .job import Job
 from .journal import Journal
 from .learner import Learner
 from .loop import fit
 from .models import build_model, scratch_lr, starting_config
+from .ranks import first_then_rest, from_first
 from .record import environment, new_record
 from .run import Run
 from .stopping import Stopped
+from .tracking import tracking
 from .weights import Start, choose_start
 
 # %% ../../nbs/training/conduct.ipynb #f2d4f3d3
@@ -53,7 +58,8 @@ def make_learner(job: Job, start: Start, earlier: Run | None = None) -> Learner:
         else options.lr or (options.pretrained_lr if start.source else scratch_lr(config)),
         precision=precision_here(options.precision),  # type: ignore[arg-type]
         micro_batch_size=min(
-            options.batch_size, options.micro_batch_size or fitting_rows(options.batch_size, options.block_size, config)
+            options.batch_size,
+            options.micro_batch_size or fitting_rows(-(-options.batch_size // world()[1]), options.block_size, config),
         ),
     )
     objective = job.objective(job.text, settled)
@@ -64,8 +70,14 @@ def make_learner(job: Job, start: Start, earlier: Run | None = None) -> Learner:
     )
 
 # %% ../../nbs/training/conduct.ipynb #62d7494e
-def _resumed(run: Run, step: int) -> dict[str, Any]:
+def _resumed(run: Run, step: int, options: FitOptions) -> dict[str, Any]:
     record, changed = run.record, {part: now for part, now in environment().items() if now != run.environment[part]}
+    record.pop("error", None)
+    # These do not make another run, but they do change its last bits.
+    how = {
+        name: getattr(options, name) for name in ("micro_batch_size", "precision", "gradient_checkpointing", "compile")
+    }
+    changed |= {name: value for name, value in how.items() if value != record["settings"][name]}
     if changed:
         notice(f"Changed since this run last trained: {', '.join(changed)}. Its record says how.")
     return record | {"status": "running", "resumes": [*record["resumes"], {"step": step, **changed}]}
@@ -86,47 +98,58 @@ def reuse(run: Run, job: Job) -> Run:
     notice(repr(run))
     return run
 
-# %% ../../nbs/training/conduct.ipynb #82edd39f
-def conduct(job: Job, folder: Path) -> Run:
-    "Train `job` to the end in `folder`, whose lock the caller holds."
-    earlier = job.run_in(folder)
-    start = _start(job, earlier)
+# %% ../../nbs/training/conduct.ipynb #57aad42c
+def _begin(
+    job: Job, start: Start, learner: Learner, folder: Path, earlier: Run | None, done: int | None
+) -> dict[str, Any]:
+    if earlier:
+        notice(f"Resuming the run in {shown(folder)} after step {done or 0:,} of {learner.plan.steps:,}.")
+        record = _resumed(earlier, done or 0, learner.options)
+    else:
+        record = new_record(job, start, learner)
+        clear(folder, ["checkpoints", "metrics.jsonl", "model", "tensorboard", "tokenizer"])
+        where = f"{learner.ranks} x {learner.device.type}" if learner.ranks > 1 else learner.device
+        notice(f"Training {job.spec.name} for {learner.plan.steps:,} steps on {where}, in {shown(folder)}.")
+    write_json(folder / "run.json", record)
+    if not (folder / "tokenizer").exists():  # exactly as it was, for a replay after the corpus is gone
+        with atomic(folder / "tokenizer") as draft:
+            job.text.tokenizer.save(draft, facts=True)
+    return record
+
+
+def _finish(learner: Learner, folder: Path, record: dict[str, Any], last: dict[str, Any]) -> None:
+    record["examples"]["after"] = learner.samples()
+    with torch.no_grad():
+        final, findings = learner.objective.conclude(learner.model)
+    record["examples"] |= findings
+    record |= {"status": "finished", "scores": {name: v for name, v in last.items() if name.startswith("val_")} | final}
+    save_model(folder / "model", learner.model, learner.objective.tokenizer, record)
+    write_json(folder / "run.json", record)
+    notice(repr(Run(folder)))
+
+# %% ../../nbs/training/conduct.ipynb #68635266
+def conduct(job: Job, folder: Path, deadline: float = math.inf) -> Run:
+    "Train `job` in `folder`, whose lock the caller holds, to the end or until `deadline` on the monotonic clock."
+    earlier = from_first(lambda: job.run_in(folder))
+    start = from_first(lambda: _start(job, earlier))
     if start.note:
         notice(start.note)
-    with torch.random.fork_rng([]), keeping_memory():
-        learner, checkpoints = make_learner(job, start, earlier), Checkpoints(folder)
-        if earlier:
-            done = checkpoints.restore(learner)
-            notice(f"Resuming the run in {shown(folder)} after step {done or 0:,} of {learner.plan.steps:,}.")
-            record = _resumed(earlier, done or 0)
-        else:
-            done, record = None, new_record(job, start, learner)
-            clear(folder, ["checkpoints", "metrics.jsonl", "model"])
-            notice(
-                f"Training {job.spec.name} for {learner.plan.steps:,} steps on {learner.accelerator.device}, "
-                f"in {shown(folder)}."
-            )
-        write_json(folder / "run.json", record)
-        journal = Journal(folder / "metrics.jsonl", done, learner.options.precision)
+    with torch.random.fork_rng([]), keeping_memory(), computing(job.options):
+        learner, checkpoints = make_learner(job, start, earlier), Checkpoints(folder, job.options.keep_checkpoints)
+        done = first_then_rest(lambda: checkpoints.restore(learner), str, "run folder") if earlier else None
+        record = from_first(lambda: _begin(job, start, learner, folder, earlier, done))
         try:
-            fit(learner, journal, checkpoints, done)
-        except LmnbError as error:
-            write_json(folder / "run.json", record | {"status": "failed", "error": str(error)})
-            raise
-        except Stopped as stop:
-            write_json(folder / "run.json", record | {"status": "stopped"})
-            notice(str(stop))
-            raise
-        record["examples"]["after"] = learner.samples()
-        with torch.no_grad():
-            final, findings = learner.objective.conclude(learner.model)
-    record["examples"] |= findings
-    record.pop("error", None)
-    record |= {
-        "status": "finished",
-        "scores": {name: value for name, value in journal.last.items() if name.startswith("val_")} | final,
-    }
-    save_model(folder / "model", learner.model, job.text.tokenizer, record)
-    write_json(folder / "run.json", record)
-    notice(repr(run := Run(folder)))
-    return run
+            with tracking(job.options.tracker, folder, record["settings"], done) as track:
+                journal = Journal(folder / "metrics.jsonl", done, learner.options.precision, track)
+                fit(learner, journal, checkpoints, done, deadline)
+        except (LmnbError, Stopped) as end:
+            if is_first():
+                ending = {"status": "stopped"} if isinstance(end, Stopped) else {"status": "failed", "error": str(end)}
+                write_json(folder / "run.json", record | ending)
+            if isinstance(end, Stopped):
+                notice(str(end))
+            if not isinstance(end, Stopped) or end.signal:
+                raise
+        else:
+            from_first(lambda: _finish(learner, folder, record, journal.last))
+    return from_first(lambda: Run(folder))

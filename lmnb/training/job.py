@@ -31,6 +31,7 @@ from .rows import find_rows, saved_places
 from .run import Run
 from .seq2seq import Denoising
 from .text import find_text
+from .tracking import check_tracker
 
 # %% ../../nbs/training/job.ipynb #260cd67e
 def _natural(options: TrainOptions, config: Any) -> str:
@@ -77,6 +78,7 @@ class Job:
         spec = find_model(options.model)
         objective = _objective(options, spec)
         precision_here(options.precision)
+        check_tracker(options.tracker)
         if spec.kind == "checkpoint" and options.weights != "scratch":
             check_block(spec.config, options.block_size, spec.name)
         if options.out and not stored_run(out := Path(options.out).expanduser()):

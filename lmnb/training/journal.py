@@ -8,12 +8,15 @@ __all__ = ['read_metrics', 'Journal']
 # %% ../../nbs/training/journal.ipynb #ba6a0d01
 import json
 import math
+import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ..errors import LmnbError
 from ..files import atomic
+from ..processes import is_first
 
 # %% ../../nbs/training/journal.ipynb #0516bf69
 def read_metrics(path: Path) -> list[dict[str, Any]]:
@@ -37,11 +40,14 @@ def _not_finite(row: dict[str, Any], name: str, precision: str) -> LmnbError:
 class Journal:
     "The metrics of a run that goes on after `step`, or starts if that is None."
 
-    def __init__(self, path: Path, step: int | None, precision: str = "fp32") -> None:
-        self.path, self.precision = path, precision
+    def __init__(
+        self, path: Path, step: int | None, precision: str = "fp32", track: Callable[[dict], None] | None = None
+    ) -> None:
+        self.path, self.precision, self.track = path if is_first() else Path(os.devnull), precision, track
         kept = [row for row in read_metrics(path) if step is not None and row["step"] <= step]
-        with atomic(path) as draft:
-            draft.write_text("".join(json.dumps(row) + "\n" for row in kept))
+        if is_first():
+            with atomic(path) as draft:
+                draft.write_text("".join(json.dumps(row) + "\n" for row in kept))
         self.last: dict[str, Any] = kept[-1] if kept else {"tokens": 0, "seconds": 0.0}
         self._totals = {name: self.last[name] for name in ("tokens", "seconds")}
         self._waiting: list[dict[str, Any]] = []
@@ -66,4 +72,6 @@ class Journal:
                     row[name] = None
                 file.write(json.dumps(row) + "\n")
                 self.last = row
+                if self.track:
+                    self.track(row)
         self._written = time.monotonic()

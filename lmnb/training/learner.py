@@ -17,12 +17,14 @@ from torch import Tensor
 from ..dataset.batches import Arrays
 from ..errors import LmnbError
 from ..options import FitOptions
+from ..processes import world
 from ..progress import Progress
 from ..randomness import key_of
 from .cpu import QuickDropout
 from .devices import new_accelerator, seed_dropout
 from .objective import Batch, Objective, on_device
 from .plan import validation_keys
+from .ranks import added_up, from_first
 
 # %% ../../nbs/training/learner.ipynb #a9f809d9
 def _adamw(model: torch.nn.Module, options: FitOptions) -> torch.optim.Optimizer:
@@ -31,6 +33,10 @@ def _adamw(model: torch.nn.Module, options: FitOptions) -> torch.optim.Optimizer
         {"params": [p for p in model.parameters() if p.ndim < 2], "weight_decay": 0.0},
     ]
     return torch.optim.AdamW(groups, fused=True)
+
+
+def _tokens(batch: Arrays) -> int:
+    return int(batch["attention_mask"].sum()) if "attention_mask" in batch else batch["input_ids"].size
 
 
 def _recompute_activations(model: Any) -> None:
@@ -49,42 +55,53 @@ class _WithLoss(torch.nn.Module):
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         # A checkpointed layer runs again in the backward pass, outside this context, and must draw the same dropout.
-        quick = self.training and batch["labels"].is_cpu and not self.objective.options.gradient_checkpointing
+        options = self.objective.options
+        quick = self.training and batch["labels"].is_cpu and not (options.gradient_checkpointing or options.compile)
         with QuickDropout() if quick else nullcontext():
             return self.objective.loss(self.model, batch)
 
-# %% ../../nbs/training/learner.ipynb #255688a1
+# %% ../../nbs/training/learner.ipynb #b3d028c4
 class Learner:
     "Trains `model` on `objective`, whose options must have `lr`, `precision` and `micro_batch_size` settled."
 
     def __init__(self, model: Any, objective: Objective) -> None:
         self.objective, self.options, self.plan = objective, objective.options, objective.plan()
         self.accelerator = new_accelerator(self.options.precision)
-        self.model = model.to(self.accelerator.device)
+        self.device, (self.rank, self.ranks) = self.accelerator.device, world()
+        self.model = model.to(self.device)
         objective.inspect(model.eval())
         if self.options.gradient_checkpointing:
             _recompute_activations(model)
+        if self.options.compile:
+            model.base_model.compile()
         self.scorer, self.optimizer = self.accelerator.prepare(_WithLoss(model, objective), _adamw(model, self.options))
 
     def _micro_batches(self, split: str, rows: np.ndarray, keys: np.ndarray) -> Iterator[Arrays]:
-        size = self.options.micro_batch_size or len(rows)
+        "This rank's share of the rows."
+        rows, keys, size = (
+            rows[self.rank :: self.ranks],
+            keys[self.rank :: self.ranks],
+            self.options.micro_batch_size or len(rows),
+        )
         for start in range(0, len(rows), size):
             yield self.objective.batch(split, rows[start : start + size], keys[start : start + size])
 
     def gradients(self, step: int) -> tuple[Tensor, int]:
         "Compute the gradient of a step's mean loss. Returns that loss and the number of tokens read."
         self.scorer.train()
-        batches = list(self._micro_batches("train", *self.plan.rows(step)))
-        predictions, losses = max(1, sum(map(self.objective.predictions, batches))), []
+        rows, keys = self.plan.rows(step)
+        batches, losses = list(self._micro_batches("train", rows, keys)), []
+        predictions, tokens = added_up([sum(map(self.objective.predictions, batches)), sum(map(_tokens, batches))])
+        # Gradients are averaged over the ranks. One that got no rows still has to take part, with a weight of zero.
+        weight = self.ranks / max(1, predictions) if batches else 0.0
+        batches = batches or [self.objective.batch("train", rows[:1], keys[:1])]
         for number, batch in enumerate(batches):
-            seed_dropout(
-                self.accelerator.device,
-                key_of("dropout", self.options.seed, step, self.accelerator.process_index, number),
-            )
-            loss = self.scorer(on_device(batch, self.accelerator.device))[0] / predictions
-            self.accelerator.backward(loss)
+            seed_dropout(self.device, key_of("dropout", self.options.seed, step, self.rank, number))
+            with nullcontext() if batch is batches[-1] else self.accelerator.no_sync(self.scorer):
+                loss = self.scorer(on_device(batch, self.device))[0] * float(weight)
+                self.accelerator.backward(loss)
             losses.append(loss.detach())
-        return torch.stack(losses).sum(), sum(int(batch["attention_mask"].sum()) for batch in batches)
+        return self.accelerator.reduce(torch.stack(losses).sum()) / self.ranks, int(tokens)
 
     def step(self, step: int) -> dict[str, Any]:
         "Take one optimizer step, and return its row of metrics."
@@ -106,19 +123,23 @@ class Learner:
         rows, predictions, sums = self.objective.evaluation_order(split), 0, []
         with Progress("Evaluating", len(rows), "rows", transient=True) as progress:
             for batch in self._micro_batches(split, rows, validation_keys(rows)):
-                loss, counts = self.scorer(on_device(batch, self.accelerator.device))
+                loss, counts = self.scorer(on_device(batch, self.device))
                 sums.append(torch.cat([loss.view(1), counts.view(-1)]))
                 predictions += self.objective.predictions(batch)
-                progress.update(progress.done + len(batch["labels"]))
+                progress.update(progress.done + len(batch["labels"]) * self.ranks)
+        width = from_first(lambda: len(sums[0]))  # the first rank always has a row; another may have none
+        predictions, total, *counts = added_up(
+            [predictions, *(torch.stack(sums).cpu().double().sum(0).tolist() if sums else [0] * width)]
+        )
         if not predictions:
             raise LmnbError("The validation text has nothing to predict. Pass more of it, or val_fraction=0.")
-        totals = torch.stack(sums).cpu().double().sum(0).numpy()
-        scores = {"loss": float(totals[0] / predictions), **self.objective.scores(totals[1:], predictions)}
+        scores = {"loss": float(total / predictions), **self.objective.scores(np.array(counts), predictions)}
         return {f"{split}_{name}": value for name, value in scores.items()}
 
     @torch.no_grad()
     def samples(self) -> list[dict[str, Any]]:
         "What the model does now."
         self.scorer.eval()
-        seed_dropout(self.accelerator.device, 0)  # for samples that are drawn at random
-        return self.objective.samples(self.model)
+        seed_dropout(self.device, 0)  # for samples that are drawn at random
+        with torch.compiler.set_stance("force_eager") if self.options.compile else nullcontext():
+            return self.objective.samples(self.model)

@@ -6,6 +6,7 @@
 __all__ = ['fit']
 
 # %% ../../nbs/training/loop.ipynb #9f33ef13
+import signal
 import time
 from typing import Any
 
@@ -13,31 +14,36 @@ from ..progress import Progress
 from .checkpoints import Checkpoints
 from .journal import Journal
 from .learner import Learner
+from .ranks import added_up
 from .stopping import Stopped, deferred_signals
 
-# %% ../../nbs/training/loop.ipynb #7c2df94b
+# %% ../../nbs/training/loop.ipynb #dcbbbe44
 def _status(row: dict[str, Any]) -> str:
     return f"{row['tokens'] / row['seconds']:,.0f} tokens/s, loss {row['loss']:.3f}" if "loss" in row else ""
 
 
-def fit(learner: Learner, journal: Journal, checkpoints: Checkpoints, done: int | None) -> None:
-    "Train to the end of the plan, going on after step `done`, or from the start if that is None."
-    plan, options = learner.plan, learner.options
+def fit(learner: Learner, journal: Journal, checkpoints: Checkpoints, done: int | None, deadline: float) -> None:
+    "Train to the end of the plan, going on after step `done` unless that is None; or stop before `deadline`."
+    plan, options, saved = learner.plan, learner.options, time.monotonic()
     with Progress("Training", plan.steps, "steps", done or 0) as progress, deferred_signals() as signals:
         if done is None and (scores := learner.evaluate()):
             journal.add({"step": 0, "epoch": 0.0, **scores})
         for step in range((done or 0) + 1, plan.steps + 1):
-            start = time.perf_counter()
+            start = time.monotonic()
             row = {"step": step, "epoch": step / plan.epoch_steps, **learner.step(step)}
-            row["seconds"] = time.perf_counter() - start
+            row["seconds"] = time.monotonic() - start
             if plan.due(step, options.eval_every):
                 row |= learner.evaluate()
             journal.add(row)
-            if (stop := bool(signals)) or plan.due(step, options.save_every):
+            now = time.monotonic()
+            signalled, late = added_up([bool(signals), now + row["seconds"] > deadline])  # all ranks stop together
+            if signalled or late or plan.due(step, options.save_every) or now - saved > 60 * options.save_minutes:
                 journal.flush()  # weights that are not finite never reach a checkpoint
                 checkpoints.save(learner, step, row.get("val_loss"))
+                saved = time.monotonic()
             progress.update(step, _status(journal.last))
-            if stop:
+            if signalled or (late and step < plan.steps):
+                number = [*signals, signal.SIGTERM][0] if signalled else 0
                 raise Stopped(
-                    f"Stopped after step {step:,} of {plan.steps:,}. The same command goes on from there.", signals[0]
+                    f"Stopped after step {step:,} of {plan.steps:,}. The same command goes on from there.", number
                 )

@@ -23,7 +23,7 @@ from .weights import Start
 def _reserved_positions(config: Any) -> int:
     try:
         with torch.device("meta"), quietly():
-            modules = AutoModel.from_config(copy.deepcopy(config)).named_modules()
+            modules = AutoModel.from_config(copy.deepcopy(config), trust_remote_code=False).named_modules()
     except (ValueError, AssertionError) as error:
         raise LmnbError(f"This configuration does not make a model: {first_line(error)}. Correct it.") from error
     tables = [module for name, module in modules if name.endswith("position_embeddings")]
@@ -86,7 +86,7 @@ def build_model(auto_class: Any, config: Any, start: Start, seed: int) -> Any:
     with torch.random.fork_rng([]), quietly():
         torch.default_generator.manual_seed(seed)
         if start.source is None:
-            return auto_class.from_config(config, dtype=torch.float32)
+            return auto_class.from_config(config, dtype=torch.float32, trust_remote_code=False)
         try:
             model, info = auto_class.from_pretrained(
                 start.source,
@@ -94,6 +94,7 @@ def build_model(auto_class: Any, config: Any, start: Start, seed: int) -> Any:
                 revision=start.revision,
                 dtype=torch.float32,
                 output_loading_info=True,
+                trust_remote_code=False,
                 ignore_mismatched_sizes=config.problem_type is not None,  # a classifier may get other classes
             )
         except Exception as error:  # safetensors, pickle and torch each have their own

@@ -16,7 +16,7 @@ from transformers import AutoConfig, PreTrainedConfig
 from ..errors import LmnbError, first_line, suggest
 from ..files import shown
 from ..fingerprints import digest, remembered_digest
-from ..hub import hub_commit, quietly
+from ..hub import hub_commit, offline_hint, quietly
 from ..presets import Preset, presets
 
 # %% ../../nbs/training/naming.ipynb #7b4f2d94
@@ -49,7 +49,8 @@ def config_of(fields: dict[str, Any], name: str) -> Any:
             f"transformers has no model_type {kind!r}" if "Unrecognized" in str(error) else " ".join(str(error).split())
         )
         raise LmnbError(
-            f"Cannot use the configuration of {name}: {cause}. Correct it, or upgrade transformers."
+            f"Cannot use the configuration of {name}: {cause}. Correct it, or upgrade transformers; lmnb "
+            "never runs code that comes with a model."
         ) from error
 
 
@@ -106,5 +107,5 @@ def find_model(name: str) -> ModelSpec:
         return ModelSpec(name, "checkpoint", read_config(name), name, name, digest(name))
     raise LmnbError(
         f'There is no model "{name}": it is not a preset or a path, and the Hub does not have it or cannot be reached. '
-        f"Check the Hub id, or take a preset. {suggest(name, known, closeness=0.8)}"
+        f"Check the Hub id, or take a preset. {suggest(name, known, closeness=0.8)}{offline_hint()}"
     )

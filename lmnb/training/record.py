@@ -75,6 +75,7 @@ def new_record(job: Job, start: Start, learner: Learner) -> dict[str, Any]:
             **job.text.about,
         },
         **environment(),
+        "working_folder": os.getcwd(),
         "resumes": [],
         "examples": {
             "batch": objective.show(objective.batch("train", rows[:3], keys[:3])),

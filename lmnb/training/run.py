@@ -79,7 +79,11 @@ class Run:
         "The validation scores before training and after."
         first = next(iter(read_metrics(self.path / "metrics.jsonl")), {})
         rows = [{"": name, "before": first.get(name), "after": value} for name, value in self.record["scores"].items()]
-        return Table(rows, empty="There is no validation text, so there are no scores.")
+        finished = self.record["status"] == "finished"
+        return Table(
+            rows,
+            "There are no scores: " + ("the run has no validation text." if finished else "the run is not finished."),
+        )
 
     def batch(self) -> Table:
         "The start of a training batch, as text."

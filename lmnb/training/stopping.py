@@ -8,13 +8,13 @@ __all__ = ['Stopped', 'deferred_signals']
 # %% ../../nbs/training/stopping.ipynb #473f4af5
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 # %% ../../nbs/training/stopping.ipynb #09610119
 class Stopped(KeyboardInterrupt):
-    "Training stopped on request, after a checkpoint. `signal` is the number of the one that asked."
+    "Training stopped on request, after a checkpoint. `signal` is the one that asked, or 0 for the time limit."
 
     def __init__(self, message: str, signal: int) -> None:
         super().__init__(message)
@@ -25,7 +25,7 @@ class Stopped(KeyboardInterrupt):
 
 
 @contextmanager
-def deferred_signals() -> Iterator[list[int]]:
+def deferred_signals(also: Callable[[], object] = lambda: None) -> Iterator[list[int]]:
     "A list that collects the signals to stop. Only the main thread can catch them; elsewhere it stays empty."
     received: list[int] = []
 
@@ -33,6 +33,7 @@ def deferred_signals() -> Iterator[list[int]]:
         if number == signal.SIGINT and number in received:
             raise KeyboardInterrupt
         received.append(number)
+        also()
 
     catchable = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     before = {number: signal.signal(number, note) for number in catchable}

@@ -66,7 +66,7 @@ def refuse_unused(
         differs = asked is not None and not (
             spec.metadata["identity"] and asked in (spec.default, (stored or {}).get(name))
         )
-        if differs and name not in (*allowed, "workers", "allow_unknown", "vocab_size"):
+        if differs and name not in (*allowed, "workers", "cluster", "allow_unknown", "vocab_size"):
             raise LmnbError(f"{reason}, so {name} cannot apply. Leave it out.")
 
 

@@ -6,6 +6,7 @@
 __all__ = ['Start', 'fits_weights', 'choose_start']
 
 # %% ../../nbs/training/weights.ipynb #ba32cf5f
+import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,7 @@ from pathlib import Path
 from transformers.utils import cached_file
 
 from ..errors import LmnbError
-from ..hub import hub_commit, quietly
+from ..hub import hub_commit, offline_hint, quietly
 from ..tokenization.loading import load_tokenizer
 from ..tokenization.tokenizer import Tokenizer
 from .naming import ModelSpec
@@ -41,8 +42,11 @@ def _has_weights(source: str) -> bool:
     ):
         try:
             with quietly():
-                if cached_file(source, name):
-                    return True
+                if path := cached_file(source, name):
+                    shards = (
+                        json.loads(Path(path).read_bytes())["weight_map"].values() if name.endswith(".json") else []
+                    )
+                    return all(cached_file(source, shard) for shard in set(shards))
         except (OSError, ValueError):
             continue
     return False
@@ -76,5 +80,5 @@ def choose_start(spec: ModelSpec, asked: str, tokenizer: Tokenizer) -> Start:
             f"There are no weights in {spec.weights}" if local else f"The weights {spec.weights} cannot be fetched"
         )
     if asked == "auto" and spec.kind == "preset":
-        return Start(note=f"{problem}, so {spec.name} starts from scratch.")
-    raise LmnbError(f"{problem}. {fix}.")
+        return Start(note=f"{problem}, so {spec.name} starts from scratch.{offline_hint()}")
+    raise LmnbError(f"{problem}. {fix}.{offline_hint()}")
