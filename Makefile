@@ -24,7 +24,7 @@ lab: $(READY)
 
 test: $(READY)
 	$(BIN)/nbdev_test
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -27,7 +27,7 @@ def mask_count(eligible: np.ndarray | int, rate: float) -> np.ndarray:
 def _scores(keys: np.ndarray, width: int) -> np.ndarray:
     "For each row, a random score at every place, all different. Short rows make do with 32 bits, which sort faster."
     kind, per_draw = (np.uint32, 2) if width <= 1024 else (np.uint64, 1)
-    scores = scramble(keys[:, None], np.arange(-(-width // per_draw))).view(kind)[:, :width]
+    scores: np.ndarray = scramble(keys[:, None], np.arange(-(-width // per_draw))).view(kind)[:, :width]
     return (scores << kind(width.bit_length())) | np.arange(width, dtype=kind)
 
 
