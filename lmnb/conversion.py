@@ -33,6 +33,8 @@ def _to_int(value: Any) -> int:
 
 
 def _to_str(value: Any) -> str:
+    if isinstance(value, list | tuple):  # names, which a shell would give as a,b
+        return ",".join(map(_to_str, value))
     return str(value) if type(value) in (int, float) else os.fsdecode(value)
 
 

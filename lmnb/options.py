@@ -230,6 +230,8 @@ class ReproduceOptions(Options):
     run: str | None = option(None, "Folder of the run")
     out: str | None = option(None, "Folder of the replay; by default beside the run")
     data: Any = option(None, "Where the data is now, if it has moved or was an object in memory")
+    val_data: Any = option(None, "The same for its validation data")
+    test_data: Any = option(None, "The same for its test data")
     keep: Any = option(None, "The run's own filter, if it was a function in memory")
     objective: Any = option(None, "The run's own objective, if it was a class in memory")
 

@@ -158,3 +158,31 @@ def test_other_models_classify(model, reviews):
         pipeline("text-classification", str(run.path / "model"))(["Fine", "Not fine"], batch_size=2)[1]["label"]
         in WORDS
     )
+
+
+def test_splits_are_never_mixed_up(small):
+    for name in ("train", "test"):
+        write_jsonl(f"{name}.jsonl", ROWS)
+    assert len(lmnb.prepare_labelled("t*.jsonl", out="both")["test"]) == 120
+    lmnb.prepare_labelled("train.jsonl", out="one")
+    with pytest.raises(LmnbError, match="has no test split"):
+        lmnb.train(**small | {"data": "one", "test_data": "one"})
+    with pytest.raises(LmnbError, match="is a test split"):
+        lmnb.train(**small | {"data": "both/test"})
+    with pytest.raises(LmnbError, match="one has pairs"):
+        lmnb.prepare_labelled("train.jsonl", test_data=pd.DataFrame([{"text1": "a", "text2": "b", "label": "bad"}]))
+
+
+def test_missing_numeric_labels_are_dropped():
+    Path("a.csv").write_text("text,label\n" + "a,0\nb,1\nc,NA\n" * 3)
+    result = lmnb.prepare_labelled(
+        "a.csv", label_names=["no", "yes"], test_data=pd.DataFrame({"text": ["d"], "label": [-1]})
+    )
+    assert result.record["labels"] == ["no", "yes"] and "test" not in result
+    assert [result.record["read"][s]["dropped"]["no label"]["documents"] for s in ("train", "test")] == [3, 1]
+
+
+def test_a_classifier_is_not_continued_with_its_labels_reordered(reviews, small):
+    run = lmnb.train(**small | {"data": reviews, "tokenizer": "bert-mini", "objective": "classify"})
+    with pytest.raises(LmnbError, match='Pass label_names="bad,good,so-so"'):
+        lmnb.train(run, reviews, label_names="good,bad,so-so")

@@ -128,6 +128,11 @@ def test_a_copied_corpus_opens_and_damage_is_found(corpus):
     with pytest.raises(LmnbError, match="val.bin is missing or is not"):
         lmnb.Corpus("copy")
 
+    shutil.copy(corpus.path / "val.bin", "copy")
+    Path("copy/manifest.json").write_text(json.dumps(corpus.manifest | {"documents_read": 7}))
+    with pytest.raises(LmnbError, match="manifest.json has changed"):
+        lmnb.Corpus("copy").verify()
+
     Path("copy/manifest.json").write_text(json.dumps(corpus.manifest | {"format": 2}))
     with pytest.raises(LmnbError, match="Upgrade lmnb"):
         lmnb.Corpus("copy")

@@ -68,6 +68,7 @@ def test_a_run_on_a_corpus_or_on_labelled_rows_replays_too(small, jsonl):
 
 def test_the_cards_command_makes_the_model_again(run):
     line = re.search(r"lmnb (train .*)", (run.path / "model/README.md").read_text())[1]
+    assert "--tokenizer=data/tokenizers/wordpiece-" in line
     assert main([*shlex.split(line), "--out=again"]) == 0
     assert weights("again") == weights(run)
 

@@ -9,9 +9,12 @@ __all__ = ['first_difference', 'Replay', 'reproduce']
 import glob
 import itertools
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
@@ -78,7 +81,11 @@ def _data_options(run: Run, options: ReproduceOptions) -> dict[str, Any]:
             given["data"] = None if names["train"] == ["Python's documentation"] else given["data"]
     elif "labelled" in record["data"] and options.data is None and "validation" in saved_places(stored):
         return {"model": given["model"], "data": stored}
-    return given | {name: value for name in ("data", "keep") if (value := getattr(options, name)) is not None}
+    return given | {
+        name: value
+        for name in ("data", "val_data", "test_data", "keep")
+        if (value := getattr(options, name)) is not None
+    }
 
 # %% ../../nbs/analysis/replay.ipynb #e9cc6ecd
 def first_difference(first: list[dict[str, Any]], second: list[dict[str, Any]]) -> int | None:
@@ -118,6 +125,18 @@ def _surroundings(run: Run) -> list[str]:
     return found + [f"the run's {name} changed when it was resumed" for name in sorted(changes)]
 
 
+@contextmanager
+def _threads(count: int) -> Iterator[None]:
+    "Compute with `count` threads, here and in any ranks that are launched."
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        with patch.dict(os.environ, OMP_NUM_THREADS=str(count)):
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
 def _asked_again(run: Run, options: ReproduceOptions) -> dict[str, Any]:
     record, hardware = run.record, run.environment["hardware"]
     asked = {name: record["settings"][name] for name in FitOptions.declared()} | _data_options(run, options)
@@ -139,10 +158,15 @@ def reproduce(options: ReproduceOptions) -> Replay:
     "Train a finished run again in a new folder, and compare the weights."
     if options.run is None or (run := Run(options.run)).record["status"] != "finished":
         raise LmnbError("reproduce needs the folder of a finished run. Give the run's own command again to finish it.")
+    if not list(run.path.glob("model/*.safetensors")):
+        raise LmnbError(
+            f"The model of {shown(run.path)} is gone, so there is nothing to compare with. Restore its model folder."
+        )
     inputs, asked = _changed_inputs(run.record) if options.data is None else [], _asked_again(run, options)
     if inputs and not isinstance(asked["data"], Corpus):
         raise LmnbError(
-            f"The run's corpus is gone and cannot be made again: {'; '.join(inputs)}. Pass the original as data."
+            f"The run's corpus is gone and cannot be made again: {'; '.join(inputs)}. Pass the originals as "
+            "data and val_data."
         )
     job = Job.of(TrainOptions(**asked))
     if job.text.fingerprint != run.record["data"]["fingerprint"]:
@@ -153,12 +177,9 @@ def reproduce(options: ReproduceOptions) -> Replay:
     found += differences({n: run.record["identity"][n] for n in ("model_digest", "objective_digest")}, job.identity)
     for difference in found:
         notice(f"Not as it was: {difference}.")
-    threads, hardware = torch.get_num_threads(), run.environment["hardware"]
-    torch.set_num_threads(hardware["threads"] * hardware["processes"])
-    try:
+    with _threads(threads := run.environment["hardware"]["threads"]):
         again = lmnb.train(**asked)
-    finally:
-        torch.set_num_threads(threads)
+    found += differences({"threads": threads}, again.environment["hardware"])
     found += differences({"revision": run.record["model"]["start"]["revision"]}, again.record["model"]["start"])
     weights = [[file_digest(path) for path in sorted(r.path.glob("model/*.safetensors"))] for r in (run, again)]
     journals = [read_metrics(r.path / "metrics.jsonl") for r in (run, again)]

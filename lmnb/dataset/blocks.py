@@ -17,6 +17,7 @@ from torch.utils.data import Dataset
 from .batches import IGNORE, Arrays, Items
 from .stream import TokenStream
 from ..errors import LmnbError, suggest
+from ..files import shown
 from ..packing.corpus import Corpus, is_corpus
 from ..randomness import key_of, permuted
 from ..tokenization.loading import load_tokenizer
@@ -49,6 +50,14 @@ class BlockDataset(Dataset):
         if order != "sequential":
             self._epoch.share_memory_()  # so that workers that outlive an epoch see it change
         path = corpus_or_bin_path
+        if not isinstance(path, str | os.PathLike) or not isinstance(block_size, int | np.integer):
+            raise LmnbError(
+                f"BlockDataset takes a corpus or a path, and a whole number; not {path!r:.40} and {block_size!r}."
+            )
+        if split != "train" and not is_corpus(path) and split not in os.path.basename(path):
+            raise LmnbError(
+                f'{shown(path)} is one file and has no split "{split}". Pass the file of that split, without split.'
+            )
         self.tokenizer: Tokenizer | None = None if tokenizer is None else load_tokenizer(tokenizer)
         if is_corpus(path):
             corpus = Corpus(path)

@@ -54,7 +54,8 @@ def find_columns(source: str, rows: Sequence[Mapping[str, Any]], options: Labell
     if label is None and labelled:
         wanted = f'column "{options.label_column}"' if options.label_column else "column of labels"
         raise LmnbError(
-            f"{source} has no {wanted}. Its columns are {', '.join(names[:30])}. Name one with label_column."
+            f"{source} has no {wanted}. Its columns are {', '.join(names[:30])}. Name one with label_column, "
+            "or pass columns if there is no header."
         )
     first, second = options.text_column, options.pair_column
     if first is None and second is None:
@@ -68,6 +69,9 @@ def find_columns(source: str, rows: Sequence[Mapping[str, Any]], options: Labell
     return Columns(text_column(source, others, first), pair, label or "label")
 
 # %% ../../nbs/dataset/examples.ipynb #62d633c3
+_NUMBER, _NO_NUMBER = re.compile(r"-?\d+(\.\d+)?"), {"NA", "N/A", "#N/A", "NaN", "nan", "null", "NULL", "None"}
+
+
 class Example(NamedTuple):
     text: str
     pair: str | None
@@ -94,6 +98,12 @@ class Examples:
     tally: Tally = field(default_factory=Tally)
     classes: list[str] | None = None
     notes: list[str] = field(default_factory=list)
+
+    def drop_labels(self, labels: set[str]) -> None:
+        "Count the rows with these labels as having none."
+        kept = [row for row in self.rows if row.label not in labels]
+        self.tally.drop("no label", len(self.rows) - len(kept))
+        self.rows = kept
 
     def add(self, chunk: Chunk, columns: Columns, options: LabelledOptions) -> None:
         documents, skipped = parse([(chunk, columns.text)], options.on_error)
@@ -126,6 +136,9 @@ def read_examples(sources: Sequence[Source], options: LabelledOptions, labelled:
             if columns is None and (rows := chunk.sample()):
                 columns = find_columns(source.name, rows, options, labelled)
             examples.add(chunk, columns or Columns("text", None, "label"), options)
+    labels = {row.label for row in examples.rows}
+    if (others := labels - _NO_NUMBER) and all(map(_NUMBER.fullmatch, others)):
+        examples.drop_labels(_NO_NUMBER)
     return examples
 
 # %% ../../nbs/dataset/examples.ipynb #c3d2c47b
@@ -137,7 +150,7 @@ def label_order(train: Examples, given: str | None) -> dict[str, str]:
             f"The labels have {len(counts):,} values in {len(train.rows):,} rows, so they are not classes. "
             "Check label_column."
         )
-    numeric = all(re.fullmatch(r"-?\d+(\.\d+)?", label) for label in counts)
+    numeric = all(map(_NUMBER.fullmatch, counts))
     found = sorted(counts, key=float) if numeric else sorted(counts)
     found = [*train.classes, *(label for label in found if label not in train.classes)] if train.classes else found
     names = [name.strip() for name in given.split(",")] if given else found
@@ -145,7 +158,11 @@ def label_order(train: Examples, given: str | None) -> dict[str, str]:
         raise LmnbError(
             f"Every training row has the label {found[0]!r}, so there is nothing to learn. Check label_column."
         )
-    if len(set(names)) != len(found):
+    if not numeric and set(names) != set(found):
+        raise LmnbError(
+            f"The labels already have names: {', '.join(found[:20])}. label_names can only put those in another order."
+        )
+    if not len(set(names)) == len(names) == len(found):
         raise LmnbError(
             f"label_names has {len(set(names))} names, and the labels are {', '.join(found[:20])}. Name each once."
         )

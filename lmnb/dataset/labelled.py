@@ -28,6 +28,7 @@ from ..options import LabelledOptions
 from ..packing.building import check_unknowns
 from ..progress import notice
 from ..settings import read_settings
+from ..text.layouts import splits_by_name
 from ..text.sources import Source, splits_of
 from ..tokenization.own import tokenizer_for
 from ..tokenization.tokenizer import Tokenizer
@@ -39,6 +40,8 @@ def _inputs(options: LabelledOptions) -> dict[str, list[Source]]:
             "There are no labelled rows by default. Pass data: a table with a column of text and one of labels."
         )
     inputs = splits_of(options.data, options)
+    if len(inputs) == 1 and not options.split:  # a glob or a list must not put test.csv into training
+        inputs = splits_by_name(inputs["train"]) or inputs
     for split, data in (("validation", options.val_data), ("test", options.test_data)):
         if data is not None:
             own = splits_of(data, replace(options, split=None))
@@ -137,6 +140,11 @@ def _label_ids(read: dict[str, Examples], given: str | None) -> tuple[dict[str, 
         )
     order = label_order(read["train"], given)
     for split, examples in read.items():
+        if {row.pair is None for row in examples.rows} - {read["train"].rows[0].pair is None}:
+            raise LmnbError(
+                f"The {split} split does not have the same text columns as train: one has pairs. Check the files."
+            )
+        examples.drop_labels({"-1"} - order.keys())  # how GLUE marks a hidden label
         for label in {row.label for row in examples.rows} - order.keys():
             raise LmnbError(
                 f"The {split} split has the label {label!r}, which train lacks: it has "
@@ -152,6 +160,13 @@ def _notes(read: dict[str, Examples], names: list[str]) -> list[str]:
             f"Dropped {plural(n['documents'], 'row')} of {split}: {reason}."
             for reason, n in examples.tally.dropped.items()
         ]
+    notes += [
+        f"The {split} split has no labelled rows, and is left out." for split, found in read.items() if not found.rows
+    ]
+    if "split" in read["train"].rows[0].fields:
+        notes.append(
+            'The column "split" is not used: all its rows are training rows. Pass each split as a file of its own.'
+        )
     if len({name.casefold() for name in names}) < len(names):
         notes.append("Some labels differ only in letter case, and count as different classes.")
     return notes

@@ -31,6 +31,10 @@ def _bare_type(path: Path, told: Any) -> np.dtype:
     head = np.fromfile(path, "<u2", min(size // 2, 4096))
     if int.from_bytes(head[:2].tobytes(), "little") in _LLM_C_MAGIC:
         raise LmnbError(f"{shown(path)} starts with an llm.c header. Cut it off first: tail -c +1025 IN.bin > OUT.bin")
+    if head.tobytes().startswith(b"\x93NUMPY") or path.suffix in (".txt", ".jsonl", ".json", ".csv", ".parquet", ".gz"):
+        raise LmnbError(f"{shown(path)} is not a bare file of ids. Make one with lmnb.prepare, or with numpy's tofile.")
+    if len(head) >= 64 and head[::4].any() and not (head[2::4].any() or head[3::4].any()):
+        raise LmnbError(f"{shown(path)} seems to hold ids of eight bytes. Write it again as uint16 or uint32.")
     if told is None and len(head) >= 64 and head[1::2].max() <= 3 < head[::2].max():
         raise LmnbError(
             f'{shown(path)} seems to hold ids of four bytes. Pass dtype="uint32", or "uint16" if it does not.'

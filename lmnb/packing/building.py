@@ -19,7 +19,7 @@ from ..files import read_record, remove, shown, sync, write_json
 from ..filters.measures import why_nothing_is_left
 from ..filters.own import wants_row
 from ..filters.tally import Tally
-from ..fingerprints import file_digest
+from ..fingerprints import digest, file_digest
 from ..folders import claim, clear
 from .assembly import assemble
 from .cluster import on_cluster
@@ -152,7 +152,7 @@ def _publish(manifest: dict[str, Any], work: Path) -> None:
     for name in _FILES:
         (work / name).rename(work.parent / name)
     sync(work.parent)
-    write_json(work.parent / "manifest.json", manifest)
+    write_json(work.parent / "manifest.json", manifest | {"own_checksum": digest(manifest)})
     remove(work)
 
 

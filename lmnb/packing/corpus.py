@@ -110,6 +110,10 @@ class Corpus:
         "True if every file has the checksum it was written with; otherwise an error that names the file."
         for split in self.files:
             self.index(split)  # all that can be checked of a pair without checksums
+        if not self.foreign:
+            manifest = read_record(self.path / "manifest.json", CORPUS_FORMAT)
+            if manifest.pop("own_checksum", None) != digest(manifest):
+                raise LmnbError(f"{shown(self.path / 'manifest.json')} has changed. Copy or prepare the corpus again.")
         for name, expected in self.manifest.get("checksums", {}).items():
             if not (self.path / name).exists() or file_digest(self.path / name) != expected:
                 raise LmnbError(

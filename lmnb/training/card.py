@@ -9,11 +9,11 @@ __all__ = ['remaking_command', 'model_card', 'save_model']
 import json
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from ..files import atomic
 from ..hub import quietly
-from ..options import TrainOptions
+from ..options import TokenizerKind, TrainOptions
 from ..tokenization.tokenizer import Tokenizer
 from .checkpoints import safetensors_errors
 from .models import longest_block
@@ -30,6 +30,8 @@ def remaking_command(record: dict[str, Any]) -> str:
     asked = record["given"] | {
         name: record["settings"][name] for name in ("weights", "objective") if record["given"][name] == "auto"
     }
+    if asked.get("tokenizer") in get_args(TokenizerKind):  # training one again would give another
+        asked["tokenizer"] = record["settings"]["tokenizer"]
     for name, value in asked.items():
         if value not in (None, declared[name].default) and name not in (
             "out",

@@ -15,6 +15,7 @@ from torch import Tensor
 from transformers import AutoModelForSequenceClassification
 
 from ..dataset.batches import Arrays
+from ..errors import LmnbError
 from ..options import FitOptions
 from ..progress import Progress
 from .objective import Batch, Objective, model_inputs, on_device
@@ -40,7 +41,9 @@ class Classification(Objective):
         self.tokenizer, self.options, self.splits, self.labels = rows.tokenizer, options, dict(rows.splits), rows.labels
 
     def configure(self, config: Any) -> Any:
-        config = copy.deepcopy(config)
+        config, known = copy.deepcopy(config), [config.id2label[number] for number in sorted(config.id2label)]
+        if self.options.weights == "pretrained" and known != self.labels and set(known) == set(self.labels):
+            raise LmnbError(f'The model has these labels in another order. Pass label_names="{",".join(known)}".')
         config.id2label = dict(enumerate(self.labels))
         config.label2id = {label: number for number, label in enumerate(self.labels)}
         config.problem_type, config.pad_token_id = "single_label_classification", self.tokenizer.pad

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from ..dataset.batches import Arrays
 from ..errors import LmnbError
+from ..hub import quietly
 from ..options import FitOptions
 from ..processes import world
 from ..progress import Progress
@@ -69,7 +70,8 @@ class Learner:
         self.accelerator = new_accelerator(self.options.precision)
         self.device, (self.rank, self.ranks) = self.accelerator.device, world()
         self.model = model.to(self.device)
-        objective.inspect(model.eval())
+        with quietly():
+            objective.inspect(model.eval())
         if self.options.gradient_checkpointing:
             _recompute_activations(model)
         if self.options.compile:

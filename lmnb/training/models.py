@@ -43,7 +43,7 @@ def check_block(config: Any, block_size: int, name: str) -> None:
     if (limit := longest_block(config)) and block_size > limit:
         raise LmnbError(
             f"block_size {block_size:,} is too long for {name}, which has {limit:,} positions. "
-            f'Pass block_size {limit} or less, or weights="scratch".'
+            f'Pass block_size (or prepare with max_length) {limit} or less, or weights="scratch".'
         )
 
 # %% ../../nbs/training/models.ipynb #e88604f0

@@ -54,6 +54,8 @@ def saved_places(data: Any) -> dict[str, str]:
 def _opened(places: dict[str, str], path: str) -> Rows:
     splits = {name.replace("validation", "val"): SavedSplit(place) for name, place in places.items()}
     record, tokenizer = splits["train"].record, splits["train"].tokenizer
+    if record["split"] != "train":
+        raise LmnbError(f"{shown(places['train'])} is a {record['split']} split. Pass the train split as data.")
     for split in splits.values():
         if (split.record["labels"], split.tokenizer.fingerprint) != (record["labels"], tokenizer.fingerprint):
             raise LmnbError(
@@ -84,6 +86,8 @@ def _stored(options: TrainOptions, places: dict[str, str]) -> Rows:
                 raise LmnbError(
                     f"data is a prepared dataset, so {name} must be one too. Pass both to prepare_labelled."
                 )
+            if split not in found and found.get("train") != located(data):
+                raise LmnbError(f"{shown(data)} has no {split} split. Pass {name} the folder of one.")
             places[split] = found.get(split) or found["train"]
     rows = _opened(places, os.fspath(options.data))
     stored, reason = rows.about["labelled"]["identity"], f"{rows.about['path']} is already prepared"

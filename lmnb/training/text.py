@@ -39,7 +39,7 @@ class Text:
     def blocks(self, split: str, block_size: int, frame: bool, drop_last: bool) -> BlockDataset:
         frame = frame and not self.framed
         return BlockDataset(
-            self.files[split], block_size, split, frame, drop_last, tokenizer=self.tokenizer, dtype=self.dtype
+            self.files[split], block_size, "train", frame, drop_last, tokenizer=self.tokenizer, dtype=self.dtype
         )
 
 
