@@ -75,7 +75,7 @@ def read_record(path: Path, newest: int) -> dict[str, Any]:
     return record
 
 
-def shown(path: str | Path) -> str:
+def shown(path: str | os.PathLike) -> str:
     "`path` as people like to read it: from the working folder if it is inside, else in full."
     if "://" in str(path):
         return redact(str(path))

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 from helpers import ROOT, command
@@ -72,7 +73,7 @@ def test_the_parameters_cell_spells_the_definitions(name):
 def test_numbered_notebooks_are_committed_with_small_outputs_and_no_paths(name):
     text = (ROOT / "nbs" / name).read_text()
     assert '"output_type"' in text and len(text) < 300_000
-    assert not [path for path in ("/home/", "/root/", "/tmp/", "/Users/", f"{ROOT}/") if path in text]
+    assert not [path for path in ("/home/", f"{Path.home()}/", "/tmp/", "/Users/", f"{ROOT}/") if path in text]
 
 
 def test_importing_lmnb_and_its_command_loads_nothing_heavy():
