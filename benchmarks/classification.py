@@ -44,7 +44,7 @@ def with_trainer(prepared: str, steps: int, folder: Path, grouped: bool = False)
 def whole_job(train: Path, test: Path, folder: Path) -> Figures:
     """From the two files to a tested model, tokenizer training and imports included."""
     start = time.perf_counter()
-    tokenizer = lmnb.train_tokenizer(train, "wordpiece", 8000, folder / "tokenizer")
+    tokenizer = lmnb.train_tokenizer(train, "wordpiece", 16000, folder / "tokenizer")
     places = {"corpus_out": folder / "rows", "out": folder / "run"}
     run = lmnb.train(
         "bert-tiny",
