@@ -7,18 +7,23 @@ __all__ = ['main']
 
 # %% ../nbs/command.ipynb #4120ba23
 import argparse
+import json
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import lmnb
 from .declaring import Options
 from .errors import LmnbError, suggest
 from .files import shown
 from lmnb.options import (
+    CompareOptions,
+    EvaluateOptions,
     FetchOptions,
     LabelledOptions,
     PrepareOptions,
     ReproduceOptions,
+    SweepOptions,
     TrainOptions,
     TrainTokenizerOptions,
 )
@@ -31,6 +36,9 @@ _COMMANDS: dict[str, tuple[type[Options], str]] = {
     "prepare": (PrepareOptions, "data"),
     "prepare-labelled": (LabelledOptions, "data"),
     "train": (TrainOptions, "model"),
+    "evaluate": (EvaluateOptions, "model"),
+    "sweep": (SweepOptions, "model"),
+    "compare": (CompareOptions, "runs"),
     "reproduce": (ReproduceOptions, "run"),
     "fetch": (FetchOptions, "model"),
 }
@@ -50,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("--recipe", "-f", metavar="FILE", help="A YAML file of options, which the flags beat")
         for name, spec in cls.declared().items():
             help = spec.metadata["help"] + ("" if spec.default is None else f" (default: {spec.default})")
-            nargs = "?" if spec.type is bool else "+" if name.endswith("data") else None
+            nargs = "?" if spec.type is bool else "+" if name.endswith(("data", "exclude", "runs", "seeds")) else None
             const = "true" if spec.type is bool else None
             sub.add_argument(_flag(name), nargs=nargs, const=const, metavar="X", help=help.replace("%", "%%"))
     return parser
@@ -71,6 +79,18 @@ def _parse(arguments: Sequence[str] | None) -> tuple[str, dict[str, object]]:
         name: v[0] if isinstance(v, list) and len(v) == 1 else v for name, v in given.items() if v is not None
     }
 
+# %% ../nbs/command.ipynb #2d9f782d
+def _print(command: str, result: Any) -> None:
+    if command == "evaluate":
+        print(result.summary(), file=sys.stderr)
+        print(json.dumps(result, indent=1, ensure_ascii=False))
+    elif command in ("sweep", "compare"):
+        print(result)
+    elif command.startswith(("prepare", "train-")):  # the others end by saying this themselves
+        print(result, file=sys.stderr)
+    if hasattr(result, "path") and is_first():
+        print(shown(result.path))
+
 # %% ../nbs/command.ipynb #a526d00c
 def main(arguments: Sequence[str] | None = None) -> int:
     "Run the command line, and return its exit status."
@@ -85,8 +105,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if not interrupt.args:  # a clean stop has already said where it stopped
             print("lmnb: interrupted. The same command goes on from what is saved.", file=sys.stderr)
         return 128 + getattr(interrupt, "signal", 2)
-    if command.startswith(("prepare", "train-")):  # the others end by saying this themselves
-        print(result, file=sys.stderr)
-    if hasattr(result, "path") and is_first():
-        print(shown(result.path))
-    return 0 if getattr(result, "identical", True) else 1
+    _print(command, result)
+    return int(not getattr(result, "identical", True) or bool(getattr(result, "failures", None)))

@@ -29,17 +29,16 @@ def _shape(model_type: str, layers: int, width: int, heads: int, **more: Any) ->
 
 
 _BERT = "google-bert/bert-base-uncased"
+# The decoders have no dropout: pretraining seldom repeats its text, and attention dropout is costly in memory.
+_GPT: dict[str, Any] = {"model_type": "gpt2", "activation_function": "gelu_pytorch_tanh"}
+_GPT |= dict.fromkeys(["resid_pdrop", "embd_pdrop", "attn_pdrop"], 0.0)
 _BART_HALF = {"layers": 3, "attention_heads": 4, "ffn_dim": 1024}
 _BUILT_IN = {
     "bert-tiny": Preset(_shape("bert", 2, 128, 2), _BERT, "prajjwal1/bert-tiny"),
     "bert-mini": Preset(_shape("bert", 4, 256, 4), _BERT, "prajjwal1/bert-mini"),
     "bert-small": Preset(_shape("bert", 4, 512, 8), _BERT, "prajjwal1/bert-small"),
-    # The decoders have no dropout: pretraining seldom repeats its text, and attention dropout is costly in memory.
-    "gpt-mini": Preset(
-        {"model_type": "gpt2", "n_layer": 4, "n_embd": 256, "n_head": 4, "activation_function": "gelu_pytorch_tanh"}
-        | dict.fromkeys(["resid_pdrop", "embd_pdrop", "attn_pdrop"], 0.0),
-        "openai-community/gpt2",
-    ),
+    "gpt-tiny": Preset(_GPT | {"n_layer": 2, "n_embd": 128, "n_head": 2}, "openai-community/gpt2"),
+    "gpt-mini": Preset(_GPT | {"n_layer": 4, "n_embd": 256, "n_head": 4}, "openai-community/gpt2"),
     "llama-mini": Preset(
         _shape("llama", 4, 256, 4, intermediate_size=704, tie_word_embeddings=True), "HuggingFaceTB/SmolLM2-135M"
     ),

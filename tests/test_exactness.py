@@ -18,6 +18,7 @@ from lmnb.training.plan import validation_keys
 from lmnb.training.rows import find_rows
 from lmnb.training.seq2seq import Denoising, MaskedRebuilding
 from lmnb.training.text import find_text
+from lmnb.training.validation import validate
 from lmnb.training.weights import Start
 
 SMALL = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
@@ -103,7 +104,7 @@ def test_evaluation_is_the_stock_loss_and_accuracy_over_all_of_validation(text):
         stock = learner.model.eval()(**batch)
     accuracy = (stock.logits.argmax(-1) == batch["labels"]).sum() / (batch["labels"] != -100).sum()
     assert accuracy > 0
-    assert learner.evaluate() == pytest.approx(
+    assert validate(learner) == pytest.approx(
         {"val_loss": stock.loss.item(), "val_accuracy": accuracy.item()}, rel=1e-5
     )
 

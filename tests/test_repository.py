@@ -17,6 +17,8 @@ STAGES = {
     "01_prepare.ipynb": options.PrepareOptions,
     "02_dataset.ipynb": options.DatasetOptions,
     "03_train.ipynb": options.TrainOptions,
+    "04_evaluate.ipynb": options.EvaluateOptions,
+    "05_compare.ipynb": options.StudyOptions,
 }
 
 

@@ -6,7 +6,6 @@
 __all__ = ['first_difference', 'Replay', 'reproduce']
 
 # %% ../../nbs/analysis/replay.ipynb #20739c47
-import glob
 import itertools
 import os
 from collections.abc import Iterator
@@ -27,63 +26,60 @@ from ..options import CorpusOptions, FitOptions, ReproduceOptions, TrainOptions
 from ..packing.corpus import Corpus, is_corpus
 from ..progress import notice
 from ..text.files import find_files
-from ..tokenization.tokenizer import Tokenizer
 from ..training.job import Job
 from ..training.journal import read_metrics
+from ..training.mixing import weights_of
 from ..training.record import environment
 from ..training.rows import saved_places
-from ..training.run import Run
+from ..training.run import UNSAID, Run
 
 # %% ../../nbs/analysis/replay.ipynb #bca3ca95
-def _found(value: Any, record: dict[str, Any]) -> Any:
-    if isinstance(value, list):
-        return [_found(item, record) for item in value]
-    if not isinstance(value, str) or "://" in value:
-        return value
-    path, colon, name = value.partition(":")  # a function is file.py:name
-    there = os.path.join(record["working_folder"], path)
-    exists = [os.path.exists(place) or bool(glob.glob(place, recursive=True)) for place in (path, there)]
-    return there + colon + name if exists == [False, True] else value
-
-
-def _changed_inputs(record: dict[str, Any]) -> list[str]:
-    problems = []
-    for source in record["data"].get("manifest", {}).get("inputs", []):
+def _changed_inputs(run: Run) -> list[str]:
+    problems, record = [], run.record
+    parts = record["data"].get("mix", {"": record["data"]}).values()
+    for source in (source for part in parts for source in part.get("manifest", {}).get("inputs", [])):
         if source["format"] != "rows" and "://" not in source["name"]:
-            files = find_files(_found(source["name"], record))
+            files = find_files(run.located(source["name"]))
             if [file.fingerprint() for file in files] != [source["fingerprint"]]:
                 problems.append(f"the input {source['name']} {'has changed' if files else 'is gone'}")
     return problems
 
 
+def _stored_corpus(about: dict[str, Any], run: Run) -> Corpus | None:
+    there = is_corpus(place := run.located(about["path"])) and Corpus(place)
+    return there if there and there.fingerprint == about["fingerprint"] and there.verify() else None
+
+
+def _named_in(manifest: dict[str, Any], run: Run) -> dict[str, Any]:
+    "The inputs of a corpus, for a run that was given the corpus itself."
+    found = {}
+    for option, split in (("data", "train"), ("val_data", "val"), ("exclude", "exclude")):
+        names = [source["name"] for source in manifest["inputs"] if source["split"] == split]
+        found[option] = None if names == ["Python's documentation"] else run.located(names) or None
+    return found
+
+# %% ../../nbs/analysis/replay.ipynb #a9c3df83
 def _data_options(run: Run, options: ReproduceOptions) -> dict[str, Any]:
     "The stored corpus if it is still there and sound; otherwise what makes it again."
-    record, stored = run.record, _found(run.record["data"]["path"], run.record)
-    given = {
-        name: _found(value, record) for name, value in record["given"].items() if name not in FitOptions.declared()
-    }
-    given |= {"tokenizer": Tokenizer(run.path / "tokenizer"), "corpus_out": None, "overwrite": False, "cluster": None}
+    record, stored = run.record, run.located(run.record["data"]["path"])
+    given = {name: run.located(value) for name, value in record["given"].items() if name not in FitOptions.declared()}
+    given |= {"tokenizer": run.tokenizer, "corpus_out": None, "overwrite": False, "cluster": None}
     if manifest := record["data"].get("manifest"):
-        if (
-            options.data is None
-            and is_corpus(stored)
-            and (corpus := Corpus(stored)).fingerprint == record["data"]["fingerprint"]
-        ):
-            return {"model": given["model"], "data": corpus.verify() and corpus}
+        if options.data is None and (corpus := _stored_corpus(record["data"], run)):
+            return {"model": given["model"], "data": corpus}
         given |= {name: value for name, value in manifest["settings"].items() if name in CorpusOptions.declared()}
-        if _found(record["given"]["data"], record) == stored or is_corpus(
-            given["data"]
-        ):  # it was given the corpus itself
-            names = {
-                split: [s["name"] for s in manifest["inputs"] if s["split"] == split] for split in ("train", "val")
-            }
-            given |= {"data": _found(names["train"], record), "val_data": _found(names["val"], record) or None}
-            given["data"] = None if names["train"] == ["Python's documentation"] else given["data"]
+        if given["data"] == stored or is_corpus(given["data"]):
+            given |= _named_in(manifest, run)
+    elif mix := record["data"].get("mix"):
+        corpora = {_stored_corpus(part, run): part["weight"] for part in mix.values()}
+        if options.data is None and None not in corpora:
+            return {"model": given["model"], "data": corpora}
+        given["data"] = {run.located(part): w for part, w in (weights_of(record["given"]["data"]) or {}).items()}
     elif "labelled" in record["data"] and options.data is None and "validation" in saved_places(stored):
         return {"model": given["model"], "data": stored}
     return given | {
         name: value
-        for name in ("data", "val_data", "test_data", "keep")
+        for name in ("data", "val_data", "test_data", "exclude", "keep")
         if (value := getattr(options, name)) is not None
     }
 
@@ -139,9 +135,9 @@ def _threads(count: int) -> Iterator[None]:
 
 def _asked_again(run: Run, options: ReproduceOptions) -> dict[str, Any]:
     record, hardware = run.record, run.environment["hardware"]
-    asked = {name: record["settings"][name] for name in FitOptions.declared()} | _data_options(run, options)
+    asked = {name: (UNSAID | record["settings"])[name] for name in FitOptions.declared()} | _data_options(run, options)
     asked["objective"] = options.objective or (
-        _found(record["given"]["objective"], record) if record["identity"]["objective_digest"] else asked["objective"]
+        run.located(record["given"]["objective"]) if record["identity"]["objective_digest"] else asked["objective"]
     )
     for name, value in asked.items():
         if isinstance(value, str) and value.startswith("<") and value.endswith(">"):
@@ -152,7 +148,7 @@ def _asked_again(run: Run, options: ReproduceOptions) -> dict[str, Any]:
         raise LmnbError(f"{shown(out)} already holds a run, and a replay must train anew. Choose another out.")
     return asked | {"out": out, "devices": hardware["processes"], "max_minutes": None, "tracker": "none"}
 
-
+# %% ../../nbs/analysis/replay.ipynb #a7981fd7
 @takes(ReproduceOptions, "run", "out")
 def reproduce(options: ReproduceOptions) -> Replay:
     "Train a finished run again in a new folder, and compare the weights."
@@ -162,8 +158,8 @@ def reproduce(options: ReproduceOptions) -> Replay:
         raise LmnbError(
             f"The model of {shown(run.path)} is gone, so there is nothing to compare with. Restore its model folder."
         )
-    inputs, asked = _changed_inputs(run.record) if options.data is None else [], _asked_again(run, options)
-    if inputs and not isinstance(asked["data"], Corpus):
+    inputs, asked = _changed_inputs(run) if options.data is None else [], _asked_again(run, options)
+    if inputs and not all(isinstance(part, Corpus) for part in weights_of(asked["data"]) or [asked["data"]]):
         raise LmnbError(
             f"The run's corpus is gone and cannot be made again: {'; '.join(inputs)}. Pass the originals as "
             "data and val_data."

@@ -69,8 +69,15 @@ class TokenStream:
 
     def windows(self, starts: np.ndarray, width: int) -> np.ndarray:
         "A row of `width` ids from each of `starts`, in one gather."
-        found = self._view(width)[starts]
         self._touched += len(starts)
+        return self._checked(self._view(width)[starts])
+
+    def between(self, start: int, end: int) -> np.ndarray:
+        "The ids from `start` up to `end`."
+        self._touched += 1
+        return self._checked(self._view(1)[start:end, 0])
+
+    def _checked(self, found: np.ndarray) -> np.ndarray:
         # Read as unsigned, a negative id is too large as well.
         if self.vocab_size is not None and found.view(f"<u{found.itemsize}").max(initial=0) >= self.vocab_size:
             raise LmnbError(

@@ -60,6 +60,8 @@ def why_nothing_is_left(tally: Tally) -> str:
             sentences.append(
                 f"{reason} dropped {count:,}, which measure {low:.4g} to {high:.4g}: {reason}={value} would keep them."
             )
+        elif reason == "exclude":
+            sentences.append(f"{count:,} overlap the benchmark: check exclude, or raise exclude_tokens.")
         elif reason == "keep":
             sentences.append(f"Your keep function dropped {count:,}: it must return True for a text to keep.")
         else:

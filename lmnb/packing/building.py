@@ -24,11 +24,12 @@ from ..folders import claim, clear
 from .assembly import assemble
 from .cluster import on_cluster
 from .corpus import CORPUS_FORMAT, Corpus
+from .exclusion import read_benchmark
 from .manifest import manifest_of, unknown_rate
 from .megatron import id_type
 from .pieces import Piece
 from .pool import in_order, usable_cores
-from .request import Request
+from .request import UNSAID, Request
 from .steps import Recipe, make_piece, timed
 from ..progress import Progress, notice
 from ..text.reading import Batch, Reader
@@ -46,7 +47,9 @@ def finished_corpus(request: Request, folder: Path) -> Corpus | None:
     "The corpus in `folder`, if it is finished and is the one asked for. A folder that may not be used is an error."
     record = _record(folder)
     overwrite = request.options.overwrite or bool(record and record.get("failed"))
-    if not claim(folder, record and record.get("identity"), request.identity, overwrite):
+    if not claim(
+        folder, UNSAID | record["identity"] if record and "identity" in record else None, request.identity, overwrite
+    ):
         return None
     if not (folder / "manifest.json").exists():
         return None
@@ -74,16 +77,21 @@ def _finish(recipe: Recipe, batch: Batch, piece: Piece, size: int) -> tuple[Piec
 
 def _tasks(request: Request, recipe: Recipe, reader: Reader, work: Path) -> Iterator[Callable[[], tuple[Piece, int]]]:
     for split in ("val", "train"):
+        # Validation text that the user gave may well be the benchmark itself.
+        own = replace(recipe, benchmark=None) if split == "val" else recipe
         for number, batch in enumerate(reader.batches(request.inputs[split])):
             piece = Piece(work / f"{split}-{number}.piece", id_type(recipe.tokenizer.vocab_size), split == "val")
-            yield partial(_finish, recipe, [] if piece.is_whole() else batch, piece, sum(c.size for c, _ in batch))
+            yield partial(_finish, own, [] if piece.is_whole() else batch, piece, sum(c.size for c, _ in batch))
 
-
+# %% ../../nbs/packing/building.ipynb #7864c316
 def _make_pieces(request: Request, recipe: Recipe, work: Path) -> tuple[list[Piece], Reader, Tally]:
     sources, options = request.inputs["train"] + request.inputs["val"], recipe.options
     stored, pieces, done, tally = sum(source.size for source in sources), [], 0, Tally()
     fields = None if options.keep and wants_row(options.keep) else list(options.metadata or {})
     reader = Reader(options, min(max(stored // 1024, 2 << 20), 8 << 20), fields)
+    if request.inputs["exclude"]:
+        benchmark, reader.notes = read_benchmark(request.inputs["exclude"], recipe, work / "benchmark")
+        recipe = replace(recipe, benchmark=benchmark)
     as_stored = all(s.format in ("json", "text", "csv", "tsv") and not s.name.endswith(PACKED) for s in sources)
     if (cluster := request.options.cluster) is not None:  # its workers cannot see this machine's cache
         results = on_cluster(
@@ -102,7 +110,7 @@ def _make_pieces(request: Request, recipe: Recipe, work: Path) -> tuple[list[Pie
     check_unknowns(unknown_rate(tally), recipe.tokenizer, options.allow_unknown)
     return pieces, reader, tally
 
-
+# %% ../../nbs/packing/building.ipynb #1f804bcd
 def _exact_pieces(request: Request, work: Path) -> tuple[list[Piece], Reader, Tally]:
     recipe, distrusted = request.recipe, work / "engine-failed"
     if not distrusted.exists():
@@ -155,7 +163,7 @@ def _publish(manifest: dict[str, Any], work: Path) -> None:
     write_json(work.parent / "manifest.json", manifest | {"own_checksum": digest(manifest)})
     remove(work)
 
-
+# %% ../../nbs/packing/building.ipynb #5ea171b9
 def build_corpus(request: Request, folder: Path) -> Corpus:
     "Make the corpus in `folder`, whose lock the caller holds."
     work, start = folder / ".partial", time.perf_counter()

@@ -23,14 +23,21 @@ def accounts(manifest: dict[str, Any]) -> Table:
     return Table([{"": "read", "documents": manifest["documents_read"], "tokens": tokens}, *drops, *splits])
 
 
+def _first_few(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
+
+
 def summary(manifest: dict[str, Any]) -> list[Table]:
     "What the corpus was made from, anything unusual about it, and its accounts."
     names = [
         source["name"] + (f" ({source['column']})" if source["column"] != "text" else "")
         for source in manifest["inputs"]
+        if source["split"] != "exclude"
     ]
+    excluded = [source["name"] for source in manifest["inputs"] if source["split"] == "exclude"]
     facts = {
-        "from": ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else ""),
+        "from": _first_few(names),
+        **({"without what overlaps": _first_few(excluded)} if excluded else {}),
         "tokenizer": f"{manifest['tokenizer']['name']}, {manifest['tokenizer']['vocab_size']:,} tokens",
         "documents by engine": ", ".join(
             f"{name} {count:,}" for name, count in manifest["documents_by_engine"].items()

@@ -22,12 +22,12 @@ def passages(text: str, limit: int = 2000) -> Iterator[str]:
     yield text[start:]
 
 # %% ../../nbs/tokenization/sampling.ipynb #58cfff44
-def sample_of(texts: Iterable[str], size: float, seed: int) -> list[str]:
-    "Passages of `texts`, about `size` bytes in all."
+def sample_of(texts: Iterable[str], size: float, seed: int, limit: int = 2000) -> list[str]:
+    "Passages of `texts` of at most `limit` characters, about `size` bytes in all."
     kept: list[tuple[int, str]] = []  # a heap with the highest hash on top
     total, ceiling, salt = 0, 1 << 64, f"sample/{seed}/".encode()
     for text in texts:
-        for passage in passages(text):
+        for passage in passages(text, limit):
             encoded = passage.encode()
             if (score := int.from_bytes(hashlib.sha256(salt + encoded).digest()[:8])) < ceiling:
                 heapq.heappush(kept, (-score, passage))

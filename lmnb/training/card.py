@@ -44,12 +44,15 @@ def remaking_command(record: dict[str, Any]) -> str:
             words.append(f"--{name.replace('_', '-')}={text}")
     return shlex.join(words)
 
-
+# %% ../../nbs/training/card.ipynb #e5069879
 def model_card(record: dict[str, Any]) -> str:
     "The README of a finished run's model."
     manifest = record["data"].get("manifest", {})
-    data = {"inputs": [source["name"] for source in manifest.get("inputs", [])[:20]] or record["data"]["path"]}
+    read = [source["name"] for source in manifest.get("inputs", []) if source["split"] != "exclude"]
+    data = {"inputs": read[:20] or record["data"]["path"]}
     data |= {name: record["data"]["labelled"][name] for name in ("inputs", "splits") if "labelled" in record["data"]}
+    for name, part in record["data"].get("mix", {}).items():
+        data[name] = {"share": part["share"], "passes": part["passes"]}
     data |= {**manifest.get("splits", {}), "fingerprint": record["data"]["fingerprint"]}
     sections = {
         "Model": record["model"],

@@ -16,6 +16,7 @@ from transformers import AutoModelForCausalLM, AutoModelForMaskedLM
 
 from ..dataset.batches import IGNORE, Arrays
 from ..hub import quietly
+from .apart import first_documents, keeping_apart
 from .head import has_plain_head, head_bias, head_loss, logits_loss
 from .models import longest_block
 from .objective import Batch, Objective
@@ -29,6 +30,7 @@ class CausalLM(Objective):
     "Predict the next token."
 
     name, auto_class, frame = "causal", AutoModelForCausalLM, False
+    switches = ("packing",)
 
     @classmethod
     def suits(cls, config: Any) -> bool:
@@ -38,6 +40,14 @@ class CausalLM(Objective):
     def inspect(self, model: Any) -> None:
         ids = torch.from_numpy(self.fixed_batch(1)["input_ids"][:, :8]).to(model.device)
         self.plain = has_plain_head(model, {"input_ids": ids, "use_cache": False}, ids, _next_tokens(ids))
+        if self.options.packing == "documents":
+            self.apart = keeping_apart(model, True, self.options.block_size, self.tokenizer.special_ids)
+
+    def inputs(self, batch: Batch) -> dict[str, Any]:
+        "The arguments of a forward pass."
+        if "position_ids" in batch:
+            return self.apart(batch["input_ids"], batch["position_ids"])
+        return {"input_ids": batch["input_ids"], "use_cache": False}
 
     def batch(self, split: str, rows: np.ndarray, keys: np.ndarray) -> Arrays:
         return self.splits[split].arrays(rows)
@@ -46,7 +56,7 @@ class CausalLM(Objective):
         return int((batch["labels"][:, 1:] != IGNORE).sum())
 
     def loss(self, model: Any, batch: Batch) -> tuple[Tensor, Tensor]:
-        inputs, targets = {"input_ids": batch["input_ids"], "use_cache": False}, _next_tokens(batch["labels"])
+        inputs, targets = self.inputs(batch), _next_tokens(batch["labels"])
         if self.plain:
             hidden = model.base_model(**inputs)[0].flatten(0, 1)
             return head_loss(hidden, model.get_output_embeddings().weight, head_bias(model), targets.flatten())
@@ -57,10 +67,10 @@ class CausalLM(Objective):
         return torch.where(count > 0, mean * count, 0), mean.new_zeros(())
 
     def samples(self, model: Any) -> list[dict[str, Any]]:
-        rows, batch, decode = [], self.fixed_batch(4), self.tokenizer.decode
+        rows, batch, decode = [], first_documents(self.fixed_batch(4)), self.tokenizer.decode
         length = min(48, longest_block(model.config) or 48)
         for ids, attention in zip(batch["input_ids"], batch["attention_mask"]):
-            prompt = torch.from_numpy(ids[attention == 1][None, : max(1, length // 4)]).to(model.device)
+            prompt = torch.from_numpy(ids[None, : max(1, min(length // 4, attention.sum() // 2))]).to(model.device)
             with quietly():
                 written = model.generate(
                     prompt,

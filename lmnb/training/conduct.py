@@ -16,6 +16,7 @@ import torch
 from ..errors import LmnbError
 from ..files import atomic, shown, write_json
 from ..folders import clear
+from ..hub import quietly
 from ..options import FitOptions
 from ..processes import is_first, world
 from ..progress import notice
@@ -134,7 +135,7 @@ def conduct(job: Job, folder: Path, deadline: float = math.inf) -> Run:
     start = from_first(lambda: _start(job, earlier))
     if start.note:
         notice(start.note)
-    with torch.random.fork_rng([]), keeping_memory(), computing(job.options):
+    with torch.random.fork_rng([]), keeping_memory(), computing(job.options), quietly():
         learner, checkpoints = make_learner(job, start, earlier), Checkpoints(folder, job.options.keep_checkpoints)
         done = first_then_rest(lambda: checkpoints.restore(learner), str, "run folder") if earlier else None
         record = from_first(lambda: _begin(job, start, learner, folder, earlier, done))

@@ -9,10 +9,9 @@ __all__ = ['curves', 'confusion_plot']
 from typing import Any
 
 import numpy as np
-from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from ..plots import Plot, panels
+from ..plots import Plot, drawable, panels
 from ..tables import clipped
 
 # %% ../../nbs/training/curves.ipynb #adaa75bc
@@ -26,6 +25,14 @@ def curves(metrics: Any) -> Plot:
     loss.plot(steps["step"], smooth, color="C0", label="training")
     if len(checks):
         loss.plot(checks["step"], checks["val_loss"], "o", color="C1", label="validation")
+        for number, name in enumerate(checks.columns[checks.columns.str.startswith("val_loss/")]):
+            loss.plot(
+                checks["step"],
+                checks[name],
+                ".:",
+                color=f"C{2 + number}",
+                label=drawable(name[9:], f"part {number + 1}"),
+            )
         axes[1].plot(checks["step"], checks.reindex(columns=["val_accuracy"]), "o:", color="C1")
         axes[1].set(title="Validation accuracy", ylabel="right predictions", ylim=(0, None))
         axes[1].yaxis.set_major_formatter(PercentFormatter(1))
@@ -39,11 +46,6 @@ def curves(metrics: Any) -> Plot:
     return figure
 
 # %% ../../nbs/training/curves.ipynb #65f04d24
-def _drawable(number: int, label: str) -> str:
-    glyphs = get_font(findfont(FontProperties())).get_charmap()
-    return clipped(label, 18) if all(ord(character) in glyphs for character in label) else f"label {number}"
-
-
 def confusion_plot(split: str, labels: list[str], counts: list[list[int]]) -> Plot:
     "The counts of each true label (rows) by the model's answer (columns)."
     figure, (panel,) = panels(1)
@@ -54,9 +56,9 @@ def confusion_plot(split: str, labels: list[str], counts: list[list[int]]) -> Pl
     panel.grid(False)
     panel.set(title=f"Confusion on {'validation' if split == 'val' else split}", xlabel="answer", ylabel="true label")
     if len(labels) <= 25:
-        names = [_drawable(number, label) for number, label in enumerate(labels)]
-        panel.set_xticks(range(len(labels)), names, rotation=30, ha="right", parse_math=False)
-        panel.set_yticks(range(len(labels)), names, parse_math=False)
+        names = [drawable(clipped(label, 18), f"label {number}") for number, label in enumerate(labels)]
+        panel.set_xticks(range(len(labels)), names, rotation=30, ha="right")
+        panel.set_yticks(range(len(labels)), names)
         for (row, column), count in np.ndenumerate(matrix):
             panel.text(
                 column,

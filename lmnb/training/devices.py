@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['device_kind', 'choose_precision', 'precision_here', 'new_accelerator', 'seed_dropout', 'hardware', 'fitting_rows',
-           'computing']
+           'full_precision', 'computing']
 
 # %% ../../nbs/training/devices.ipynb #962a019e
 import os
@@ -83,6 +83,17 @@ def fitting_rows(batch_size: int, block_size: int, config: Any) -> int:
     row = 100 * block_size * getattr(config, "num_hidden_layers", 12) * getattr(config, "hidden_size", 768)
     passes = -(-batch_size // max(1, int(budget // row)))
     return -(-batch_size // passes)
+
+# %% ../../nbs/training/devices.ipynb #63ce61dc
+@contextmanager
+def full_precision() -> Iterator[None]:
+    "Multiply float32 matrices in float32, for a check that TF32's rounding would upset."
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(before)
 
 # %% ../../nbs/training/devices.ipynb #9675436b
 @contextmanager

@@ -15,16 +15,16 @@ from ..options import FetchOptions, TokenizerKind
 from ..packing.corpus import is_corpus
 from ..progress import notice
 from ..text.downloads import download
-from ..text.sources import layout_at, spelled_list
+from ..text.sources import items_of, layout_at
 from ..tokenization.loading import load_tokenizer
+from .mixing import weights_of
 from .naming import find_model
 from .weights import choose_start
 
 # %% ../../nbs/training/fetching.ipynb #d46b687d
 def _addresses(data: Any) -> list[str]:
-    items = data if isinstance(data, list | tuple) else spelled_list(data) if isinstance(data, str) else None
-    if items:
-        return [address for item in items for address in _addresses(item)]
+    if isinstance(data, list | tuple) or (isinstance(data, str) and items_of(data) != [data]):
+        return [address for item in items_of(data) for address in _addresses(item)]
     return [data] if isinstance(data, str) and not is_corpus(data) and not os.path.exists(data) else []
 
 
@@ -39,7 +39,9 @@ def fetch(options: FetchOptions) -> list[str]:
         fetched += [tokenizer.name, *filter(None, [start.source])]
         if start.note:
             notice(start.note)
-    for address in _addresses([options.data, options.val_data, options.test_data]):
+    for address in _addresses(
+        [*(weights_of(options.data) or [options.data]), options.val_data, options.test_data, options.exclude]
+    ):
         layout = layout_at(address, options)
         if not all(file.local for files in layout.splits.values() for file in files):
             download(address, layout, options)

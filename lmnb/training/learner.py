@@ -17,25 +17,15 @@ from torch import Tensor
 from ..dataset.batches import Arrays
 from ..errors import LmnbError
 from ..hub import quietly
-from ..options import FitOptions
 from ..processes import world
-from ..progress import Progress
 from ..randomness import key_of
 from .cpu import QuickDropout
 from .devices import new_accelerator, seed_dropout
 from .objective import Batch, Objective, on_device
-from .plan import validation_keys
-from .ranks import added_up, from_first
+from .optimizers import new_optimizer
+from .ranks import added_up
 
 # %% ../../nbs/training/learner.ipynb #a9f809d9
-def _adamw(model: torch.nn.Module, options: FitOptions) -> torch.optim.Optimizer:
-    groups = [
-        {"params": [p for p in model.parameters() if p.ndim >= 2], "weight_decay": options.weight_decay},
-        {"params": [p for p in model.parameters() if p.ndim < 2], "weight_decay": 0.0},
-    ]
-    return torch.optim.AdamW(groups, fused=True)
-
-
 def _tokens(batch: Arrays) -> int:
     return int(batch["attention_mask"].sum()) if "attention_mask" in batch else batch["input_ids"].size
 
@@ -76,9 +66,11 @@ class Learner:
             _recompute_activations(model)
         if self.options.compile:
             model.base_model.compile()
-        self.scorer, self.optimizer = self.accelerator.prepare(_WithLoss(model, objective), _adamw(model, self.options))
+        self.scorer, self.optimizer = self.accelerator.prepare(
+            _WithLoss(model, objective), new_optimizer(model, self.options)
+        )
 
-    def _micro_batches(self, split: str, rows: np.ndarray, keys: np.ndarray) -> Iterator[Arrays]:
+    def micro_batches(self, split: str, rows: np.ndarray, keys: np.ndarray) -> Iterator[Arrays]:
         "This rank's share of the rows."
         rows, keys, size = (
             rows[self.rank :: self.ranks],
@@ -92,7 +84,7 @@ class Learner:
         "Compute the gradient of a step's mean loss. Returns that loss and the number of tokens read."
         self.scorer.train()
         rows, keys = self.plan.rows(step)
-        batches, losses = list(self._micro_batches("train", rows, keys)), []
+        batches, losses = list(self.micro_batches("train", rows, keys)), []
         predictions, tokens = added_up([sum(map(self.objective.predictions, batches)), sum(map(_tokens, batches))])
         # Gradients are averaged over the ranks. One that got no rows still has to take part, with a weight of zero.
         weight = self.ranks / max(1, predictions) if batches else 0.0
@@ -115,28 +107,6 @@ class Learner:
         self.optimizer.step()
         self.optimizer.zero_grad()
         return {"loss": loss, "lr": lr, "grad_norm": norm, "tokens": tokens}
-
-    @torch.no_grad()
-    def evaluate(self, split: str = "val") -> dict[str, float]:
-        "The mean loss and the objective's scores over every row of a split; nothing if there is no such split."
-        if split not in self.objective.splits:
-            return {}
-        self.scorer.eval()
-        rows, predictions, sums = self.objective.evaluation_order(split), 0, []
-        with Progress("Evaluating", len(rows), "rows", transient=True) as progress:
-            for batch in self._micro_batches(split, rows, validation_keys(rows)):
-                loss, counts = self.scorer(on_device(batch, self.device))
-                sums.append(torch.cat([loss.view(1), counts.view(-1)]))
-                predictions += self.objective.predictions(batch)
-                progress.update(progress.done + len(batch["labels"]) * self.ranks)
-        width = from_first(lambda: len(sums[0]))  # the first rank always has a row; another may have none
-        predictions, total, *counts = added_up(
-            [predictions, *(torch.stack(sums).cpu().double().sum(0).tolist() if sums else [0] * width)]
-        )
-        if not predictions:
-            raise LmnbError("The validation text has nothing to predict. Pass more of it, or val_fraction=0.")
-        scores = {"loss": float(total / predictions), **self.objective.scores(np.array(counts), predictions)}
-        return {f"{split}_{name}": value for name, value in scores.items()}
 
     @torch.no_grad()
     def samples(self) -> list[dict[str, Any]]:

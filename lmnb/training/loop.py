@@ -16,6 +16,7 @@ from .journal import Journal
 from .learner import Learner
 from .ranks import added_up
 from .stopping import Stopped, deferred_signals
+from .validation import validate
 
 # %% ../../nbs/training/loop.ipynb #dcbbbe44
 def _status(row: dict[str, Any]) -> str:
@@ -26,14 +27,14 @@ def fit(learner: Learner, journal: Journal, checkpoints: Checkpoints, done: int 
     "Train to the end of the plan, going on after step `done` unless that is None; or stop before `deadline`."
     plan, options, saved = learner.plan, learner.options, time.monotonic()
     with Progress("Training", plan.steps, "steps", done or 0) as progress, deferred_signals() as signals:
-        if done is None and (scores := learner.evaluate()):
+        if done is None and (scores := validate(learner)):
             journal.add({"step": 0, "epoch": 0.0, **scores})
         for step in range((done or 0) + 1, plan.steps + 1):
             start = time.monotonic()
             row = {"step": step, "epoch": step / plan.epoch_steps, **learner.step(step)}
             row["seconds"] = time.monotonic() - start
             if plan.due(step, options.eval_every):
-                row |= learner.evaluate()
+                row |= validate(learner)
             journal.add(row)
             now = time.monotonic()
             signalled, late = added_up([bool(signals), now + row["seconds"] > deadline])  # all ranks stop together

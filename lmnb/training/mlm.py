@@ -16,6 +16,7 @@ from transformers import AutoModelForMaskedLM
 from ..dataset.batches import IGNORE, Arrays
 from ..dataset.masking import Masker, mask_count
 from ..options import FitOptions
+from .apart import first_documents, keeping_apart
 from .head import head_loss, logits_loss
 from .objective import Batch, Objective, model_inputs, on_device
 from .text import Text
@@ -42,7 +43,7 @@ class MaskedLM(Objective):
     "Fill the gaps."
 
     name, auto_class, mask_rate = "mlm", AutoModelForMaskedLM, 0.15
-    switches = ("whole_words",)
+    switches = ("whole_words", "packing")
 
     @classmethod
     def suits(cls, config: Any) -> bool:
@@ -52,6 +53,14 @@ class MaskedLM(Objective):
         super().__init__(text, options)
         self.masker = Masker(self.tokenizer, options.mask_rate or 0.15, options.whole_words)
 
+    def inspect(self, model: Any) -> None:
+        if self.options.packing == "documents":
+            self.apart = keeping_apart(model, False, self.options.block_size, self.tokenizer.special_ids)
+
+    def inputs(self, batch: Batch) -> dict[str, Any]:
+        "The arguments of a forward pass."
+        return self.apart(batch["input_ids"], batch["position_ids"]) if "position_ids" in batch else model_inputs(batch)
+
     def batch(self, split: str, rows: np.ndarray, keys: np.ndarray) -> Arrays:
         blocks = self.splits[split]
         batch = self.masker(blocks.arrays(rows), keys)
@@ -59,8 +68,8 @@ class MaskedLM(Objective):
 
     def loss(self, model: Any, batch: Batch) -> tuple[Tensor, Tensor]:
         if type(model).__name__ not in _TRANSFORMS:
-            return logits_loss(model(**model_inputs(batch)).logits, batch["labels"])
-        hidden = model.base_model(**model_inputs(batch))[0]
+            return logits_loss(model(**self.inputs(batch)).logits, batch["labels"])
+        hidden = model.base_model(**self.inputs(batch))[0]
         hidden = hidden.take_along_dim(batch["places"][..., None], dim=1).flatten(0, 1)
         for part in _TRANSFORMS[type(model).__name__]:
             hidden = (model.get_submodule(part) if isinstance(part, str) else part)(hidden)
@@ -83,7 +92,7 @@ class MaskedLM(Objective):
         ]
 
     def samples(self, model: Any) -> list[dict[str, Any]]:
-        batch, decode, rows = self.fixed_batch(6), self.tokenizer.decode, []
+        batch, decode, rows = first_documents(self.fixed_batch(6)), self.tokenizer.decode, []
         for ids, attention, labels in zip(batch["input_ids"], batch["attention_mask"], batch["labels"]):
             gaps = np.flatnonzero(labels != IGNORE).tolist()
             if not gaps:

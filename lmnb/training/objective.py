@@ -14,16 +14,18 @@ import torch
 from torch import Tensor
 
 from ..dataset.batches import IGNORE, Arrays
+from ..dataset.mixture import Mixture
 from ..errors import LmnbError, suggest
 from ..options import FitOptions
-from .plan import Plan, validation_keys
+from .mixing import Mix
+from .plan import MixPlan, Plan, validation_keys
 from .text import Text
 
 # %% ../../nbs/training/objective.ipynb #4529b409
 Batch = dict[str, Tensor]
 OBJECTIVES: dict[tuple[str, str], type["Objective"]] = {}  # one name may have a class for each kind of model
 
-
+# %% ../../nbs/training/objective.ipynb #4f9105a3
 class Objective(ABC):
     "A task. Defining a subclass with a `name` makes it available as `objective=name`."
 
@@ -32,18 +34,15 @@ class Objective(ABC):
     frame: ClassVar[bool] = True  # whether blocks get the tokenizer's frame
     labelled: ClassVar[bool] = False  # whether the data is labelled rows, not text
     mask_rate: ClassVar[float | None] = None  # the default of that option, if the objective has a use for it
-    switches: ClassVar[tuple[str, ...]] = ()  # which of whole_words and shuffle_sentences it has a use for
+    switches: ClassVar[tuple[str, ...]] = ()  # which of whole_words, shuffle_sentences and packing it has a use for
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
             OBJECTIVES[cls.name, cls.__qualname__] = cls
 
-    def __init__(self, text: Text, options: FitOptions) -> None:
+    def __init__(self, text: Text | Mix, options: FitOptions) -> None:
         self.text, self.tokenizer, self.options = text, text.tokenizer, options
-        self.splits: dict[str, Any] = {
-            split: text.blocks(split, options.block_size, self.frame, options.drop_last and split == "train")
-            for split in text.files
-        }
+        self.splits: dict[str, Any] = text.splits(options, self.frame)
 
     @classmethod
     def suits(cls, config: Any) -> bool:
@@ -59,7 +58,8 @@ class Objective(ABC):
 
     def plan(self) -> Plan:
         "The order of the training rows."
-        return Plan(len(self.splits["train"]), self.options)
+        rows = self.splits["train"]
+        return MixPlan(len(rows), self.options, rows) if isinstance(rows, Mixture) else Plan(len(rows), self.options)
 
     @abstractmethod
     def batch(self, split: str, rows: np.ndarray, keys: np.ndarray) -> Arrays:

@@ -14,6 +14,7 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from ..checkout import code_version
+from ..dataset.mixture import Mixture
 from ..errors import redact
 from ..files import shown
 from ..options import TrainOptions
@@ -30,12 +31,10 @@ def storable(value: Any) -> Any:
         return [storable(item) for item in value]
     if isinstance(value, str):
         return redact(value)
-    if (
-        value is None
-        or isinstance(value, int | float)
-        or (type(value) is dict and all(type(v) is str for v in value.values()))
-    ):
+    if value is None or isinstance(value, int | float):
         return value
+    if type(value) is dict and all(isinstance(item, str | int | float) for item in value.values()):
+        return {storable(name): item for name, item in value.items()}
     if isinstance(value, os.PathLike) or hasattr(value, "path"):
         return shown(getattr(value, "path", value))
     return f"<{getattr(value, '__name__', type(value).__name__)}>"
@@ -49,11 +48,26 @@ def environment() -> dict[str, Any]:
             packages[name] = version(name)
     return {"code": code_version(), "packages": packages, "hardware": hardware()}
 
-
+# %% ../../nbs/training/record.ipynb #629b59d3
 def _stored(options: Any) -> dict[str, Any]:
     return {name: storable(value) for name, value in options.values(TrainOptions).items()}
 
 
+def _data(job: Job, learner: Learner) -> dict[str, Any]:
+    splits, train = learner.objective.splits, learner.objective.splits["train"]
+    about = {"fingerprint": job.text.fingerprint, "rows": {n: len(s) for n, s in splits.items() if "/" not in n}}
+    about |= job.text.about | _padding(train)
+    if isinstance(train, Mixture):
+        for name, passes in train.passes(learner.plan.steps * learner.options.batch_size).items():
+            rows = train.parts[name]
+            about["mix"][name] |= {"share": train.shares[name], "rows": len(rows), "passes": passes, **_padding(rows)}
+    return about
+
+
+def _padding(rows: Any) -> dict[str, float]:
+    return {"padding": rows.padding} if hasattr(rows, "padding") else {}
+
+# %% ../../nbs/training/record.ipynb #318f77f8
 def new_record(job: Job, start: Start, learner: Learner) -> dict[str, Any]:
     "The record of a run that is about to take its first step."
     objective, (rows, keys) = learner.objective, learner.plan.rows(1)
@@ -69,11 +83,7 @@ def new_record(job: Job, start: Start, learner: Learner) -> dict[str, Any]:
         "given": _stored(job.options),
         "identity": job.identity,
         "model": {"name": job.spec.name, "parameters": learner.model.num_parameters(), "start": asdict(start)},
-        "data": {
-            "fingerprint": job.text.fingerprint,
-            "rows": {n: len(s) for n, s in objective.splits.items()},
-            **job.text.about,
-        },
+        "data": _data(job, learner),
         **environment(),
         "working_folder": os.getcwd(),
         "resumes": [],

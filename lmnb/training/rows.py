@@ -17,10 +17,10 @@ from ..errors import LmnbError
 from ..files import shown
 from ..fingerprints import digest
 from ..options import CorpusOptions, LabelOptions, ReadOptions, TrainOptions
-from ..packing.corpus import is_corpus
 from ..tokenization.loading import load_tokenizer
 from ..tokenization.tokenizer import Tokenizer
-from .text import is_bin, refuse_unused
+from .mixing import is_tokenized, weights_of
+from .text import refuse_unused
 
 # %% ../../nbs/training/rows.ipynb #4468c5db
 @dataclass(frozen=True)
@@ -107,7 +107,9 @@ def find_rows(options: TrainOptions, default_tokenizer: Callable[[], str]) -> Ro
     "The labelled rows that `options` name, prepared now if they are not yet."
     if "train" in (places := saved_places(options.data)):
         return _stored(options, places)
-    if is_corpus(options.data) or is_bin(options.data):
+    if weights_of(options.data):
+        raise LmnbError("Labelled rows cannot be mixed by weight. Pass a list of files as data.")
+    if is_tokenized(options.data):
         raise LmnbError(
             f"{shown(options.data)} holds token ids without labels. To classify, pass a table of texts and labels."
         )
