@@ -35,6 +35,7 @@ export: $(READY)
 	$(BIN)/ruff format --quiet $(SOURCES)
 	$(BIN)/nbdev_clean
 	$(BIN)/nbdev_export
+	$(BIN)/python -c 'from lmnb.manual import options_page; open("docs/options.md", "w").write(options_page())'
 
 # Runs the numbered notebooks in place, since they are committed with their outputs.
 outputs: export

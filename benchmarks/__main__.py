@@ -4,17 +4,19 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import batches, classification, preparation, training
+from benchmarks import batches, classification, preparation, startup, training
 from benchmarks.harness import Bench, MissingData, machine, report
 
 GROUPS = {
     "mlm": training.masked,
     "books": preparation.books,
+    "others": preparation.others,
     "ukrainian": preparation.ukrainian,
     "scaling": preparation.scaling,
     "causal": training.causal,
     "nsmc": classification.nsmc,
     "batches": batches.loading,
+    "startup": startup.waiting,
 }
 
 

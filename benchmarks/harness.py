@@ -13,7 +13,9 @@ import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 Figures = dict[str, float]
@@ -23,7 +25,7 @@ Side = Callable[[Path], Figures]
 
 @dataclass(frozen=True)
 class Comparison:
-    """`sides` starts with lmnb. `rate` names the figure that is compared; more is better."""
+    """`sides` starts with lmnb. `rate` names the figure that is compared; between sides, more is better."""
 
     title: str
     rate: str
@@ -58,8 +60,17 @@ def machine() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     names = [line for line in cpuinfo.read_text().splitlines() if "model name" in line] if cpuinfo.exists() else []
     cpu = names[0].partition(": ")[2] if names else platform.machine()
-    packages = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers", "datasets"))
-    return f"{cpu}, {os.cpu_count()} cores; Python {platform.python_version()}, {packages}"
+    packages = ", ".join(
+        f"{n} {version(n)}" for n in ("torch", "transformers", "datasets", "datatrove") if find_spec(n)
+    )
+    return f"{cpu}, {os.cpu_count()} cores, {gpu() or 'no GPU'}; Python {platform.python_version()}, {packages}"
+
+
+@cache
+def gpu() -> str:
+    """The name of the GPU, if there is one. Another process asks, so that this one holds none of its memory."""
+    code = "import torch; print(torch.cuda.get_device_name() if torch.cuda.is_available() else '')"
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.strip()
 
 
 def measure(side: Side, scratch: Path) -> Figures:
@@ -108,4 +119,6 @@ if __name__ == "__main__":
     work = Path(sys.argv[1], "work")
     work.mkdir()
     measured = pickle.load(sys.stdin.buffer)(work)
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        measured["peak MB"] = torch.cuda.max_memory_allocated() / 1e6  # the memory that counts there
     Path(sys.argv[1], "figures.json").write_text(json.dumps({"peak MB": _peak_megabytes()} | measured))

@@ -13,11 +13,14 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import yaml
 
 import lmnb
 from benchmarks.harness import Bench, Comparison, Figures, Side
+from lmnb.options import ReadOptions
+from lmnb.packing.megatron import id_type
+from lmnb.text.reading import read_texts
+from lmnb.text.sources import splits_of
 
 CORES = os.cpu_count() or 1
 RECIPE = Path(__file__).parent.parent / "recipes/metadata-corpus.yaml"
@@ -49,12 +52,12 @@ def with_lmnb(data: Path, tokenizer: str, folder: Path, cold: bool = False, **op
     return _timed(data, work)
 
 
-def _write_ids(dataset: Any, path: Path) -> int:
+def _write_ids(dataset: Any, path: Path, vocab_size: int = 0) -> int:
     count = 0
     with open(path, "wb") as file:
         for table in dataset.with_format("arrow").iter(1000):
-            ids = table["ids"].combine_chunks().flatten().to_numpy().astype(np.uint16)
-            count += file.write(ids) // 2
+            ids = table["ids"].combine_chunks().flatten().to_numpy().astype(id_type(vocab_size))
+            count += file.write(ids) // ids.itemsize
     return count
 
 
@@ -72,7 +75,7 @@ def with_datasets(data: Path, tokenizer: str, folder: Path, processes: int | Non
 
         rows = datasets.load_dataset("json", data_files=str(data), split="train", cache_dir=str(folder))
         mapped = rows.map(encode, batched=True, batch_size=256, num_proc=processes, remove_columns=rows.column_names)
-        return _write_ids(mapped, folder / "train.bin")
+        return _write_ids(mapped, folder / "train.bin", len(stock))
 
     return _timed(data, work)
 
@@ -91,7 +94,7 @@ def with_datatrove(data: Path, tokenizer: str, folder: Path) -> Figures:
         saved = str(known.path / "tokenizer.json")
         writer = DocumentTokenizer(str(folder / "out"), saved, eos_token=separator, shuffle_documents=False)
         LocalPipelineExecutor([reader, writer], tasks=1, logging_dir=str(folder / "logs")).run()
-        return sum(path.stat().st_size for path in folder.glob("out/*.ds")) // 2
+        return sum(path.stat().st_size for path in folder.glob("out/*.ds")) // id_type(known.vocab_size).itemsize
 
     return _timed(data, work)
 
@@ -174,6 +177,24 @@ def books(bench: Bench) -> Iterator[Comparison]:
     data = bench.unpacked("books.jsonl.gz")
     for tokenizer in ("openai-community/gpt2", "google-bert/bert-base-uncased"):
         yield _against_peers(bench, data, tokenizer)
+
+
+def _as_json_lines(bench: Bench, name: str, files: list[str]) -> Path:
+    """The texts of public files in the one format that every peer reads."""
+    sources = splits_of([bench.unpacked(file, replaceable=False) for file in files], ReadOptions())["train"]
+    rows = (json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in read_texts(sources, ReadOptions()))
+    (path := bench.scratch / f"{name}.jsonl").write_text("".join(rows), encoding="utf-8")
+    return path
+
+
+def others(bench: Bench) -> Iterator[Comparison]:
+    """Where lmnb gains less: tokenizers without a fast engine, and short documents in large alphabets."""
+    for tokenizer in ("FacebookAI/xlm-roberta-base", "HuggingFaceTB/SmolLM2-135M"):
+        yield _against_peers(bench, bench.unpacked("books.jsonl.gz"), tokenizer)
+    korean = _as_json_lines(bench, "korean", ["nsmc-train.txt.gz"])
+    yield _against_peers(bench, korean, "google-bert/bert-base-multilingual-cased")
+    cantonese = _as_json_lines(bench, "cantonese", ["yue-hkcancor.jsonl.gz", "yue-sentences.jsonl.gz"])
+    yield _against_peers(bench, cantonese, "openai-community/gpt2")
 
 
 def ukrainian(bench: Bench) -> Iterator[Comparison]:

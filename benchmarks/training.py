@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import lmnb
-from benchmarks.harness import Bench, Comparison, Figures, MissingData
+from benchmarks.arithmetic import needed_operations, product_rate
+from benchmarks.harness import Bench, Comparison, Figures, MissingData, Side, gpu, measure
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Work:
     block_size: int
     steps: int
     warm: int = 2
+    gflops: float = 0
 
 
 def corpus_for(bench: Bench, tokenizer: str) -> Path:
@@ -31,12 +33,26 @@ def corpus_for(bench: Bench, tokenizer: str) -> Path:
     return lmnb.prepare(data, tokenizer, bench.scratch / "corpus", val_fraction=0).path
 
 
+def _config(work: Work) -> tuple[Any, bool]:
+    """The model's configuration, and whether it is a masked one."""
+    from lmnb.training.models import fitted
+    from lmnb.training.naming import find_model
+
+    tokenizer = lmnb.Corpus(work.corpus).tokenizer
+    return fitted(find_model(work.model).config, tokenizer, work.block_size), "mask" in tokenizer.special
+
+
+def _rates(work: Work, seconds: float) -> Figures:
+    (config, masked), rate = _config(work), work.steps * work.batch_size * work.block_size / seconds
+    operations = needed_operations(config, work.block_size, masked)
+    return {"tokens/s": rate, "% of the product rate": 100 * rate * operations / (work.gflops * 1e9)}
+
+
 def with_lmnb(work: Work, folder: Path) -> Figures:
     sizes = {"batch_size": work.batch_size, "block_size": work.block_size, "max_steps": work.warm + work.steps}
     run = lmnb.train(work.model, work.corpus, weights="scratch", drop_last=True, out=folder, **sizes)
-    totals = run.metrics.set_index("step")[["tokens", "seconds"]]
-    tokens, seconds = totals.iloc[-1] - totals.loc[work.warm]
-    return {"tokens/s": tokens / seconds}
+    seconds = run.metrics.set_index("step")["seconds"]
+    return _rates(work, seconds.iloc[-1] - seconds[work.warm])
 
 
 def trainer_seconds(model: Any, dataset: Any, collator: Any, folder: Path, warm: int, **arguments: Any) -> float:
@@ -49,8 +65,8 @@ def trainer_seconds(model: Any, dataset: Any, collator: Any, folder: Path, warm:
     ends = []
 
     class Clock(TrainerCallback):
-        def on_step_end(self, *args: Any, **kwargs: Any) -> None:
-            if torch.cuda.is_available():
+        def on_step_end(self, settings: Any, state: Any, *args: Any, **kwargs: Any) -> None:
+            if torch.cuda.is_available() and state.global_step in (warm, state.max_steps):
                 torch.cuda.synchronize()
             ends.append(time.perf_counter())
 
@@ -64,11 +80,7 @@ def trainer_seconds(model: Any, dataset: Any, collator: Any, folder: Path, warm:
 def with_trainer(work: Work, folder: Path) -> Figures:
     from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, DataCollatorForLanguageModeling
 
-    from lmnb.training.models import fitted
-    from lmnb.training.naming import find_model
-
-    tokenizer = lmnb.Corpus(work.corpus).tokenizer
-    masked, config = "mask" in tokenizer.special, fitted(find_model(work.model).config, tokenizer, work.block_size)
+    tokenizer, (config, masked) = lmnb.Corpus(work.corpus).tokenizer, _config(work)
     model = (AutoModelForMaskedLM if masked else AutoModelForCausalLM).from_config(config)
     collator = DataCollatorForLanguageModeling(tokenizer.hf, mlm_probability=0.15) if masked else None
     blocks, names = (
@@ -77,22 +89,27 @@ def with_trainer(work: Work, folder: Path) -> Figures:
     )
     steps = work.warm + work.steps
     rows = [{name: blocks[i % len(blocks)][name] for name in names} for i in range(steps * work.batch_size)]
-    seconds = trainer_seconds(
-        model, rows, collator, folder, work.warm, per_device_train_batch_size=work.batch_size, max_steps=steps
-    )
-    return {"tokens/s": work.steps * work.batch_size * work.block_size / seconds}
+    arguments = {"per_device_train_batch_size": work.batch_size, "max_steps": steps}
+    if gpu():  # batches made ahead, and no waiting for each step's loss
+        arguments |= {"dataloader_num_workers": 4, "tf32": True, "logging_nan_inf_filter": False}
+    return _rates(work, trainer_seconds(model, rows, collator, folder, work.warm, **arguments))
 
 
-def _steps(work: Work) -> Comparison:
-    sides = {"lmnb": partial(with_lmnb, work), "Trainer": partial(with_trainer, work)}
-    return Comparison(f"{work.model}, {work.batch_size} x {work.block_size:,}", "tokens/s", dict(sides))
+def _steps(bench: Bench, work: Work) -> Comparison:
+    work = replace(work, gflops=measure(product_rate, bench.scratch)["GFLOP/s"])
+    work = replace(work, steps=300, warm=30) if gpu() else work
+    sides: dict[str, Side] = {"lmnb": partial(with_lmnb, work), "Trainer": partial(with_trainer, work)}
+    title = f"{work.model}, {work.batch_size} x {work.block_size:,}; products run at {work.gflops:,.0f} GFLOP/s"
+    return Comparison(title, "tokens/s", sides)
 
 
 def masked(bench: Bench) -> Iterator[Comparison]:
-    yield _steps(Work(corpus_for(bench, "bert-mini"), "bert-mini", 64, 128, steps=4))
+    corpus = corpus_for(bench, "bert-mini")
+    for rows in [64, 512] if gpu() else [64]:
+        yield _steps(bench, Work(corpus, "bert-mini", rows, 128, steps=4))
 
 
 def causal(bench: Bench) -> Iterator[Comparison]:
     corpus = corpus_for(bench, "gpt-mini")
-    yield _steps(Work(corpus, "gpt-mini", 8, 512, steps=3, warm=1))
-    yield _steps(Work(corpus, "gpt-mini", 1, 6144, steps=1, warm=1))
+    yield _steps(bench, Work(corpus, "gpt-mini", 8, 512, steps=3, warm=1))
+    yield _steps(bench, Work(corpus, "gpt-mini", *((64, 512) if gpu() else (1, 6144)), steps=1, warm=1))

@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['Format', 'TokenizerKind', 'Interval', 'Packing', 'Precision', 'Task', 'ReadOptions', 'CorpusOptions',
            'PrepareOptions', 'TrainTokenizerOptions', 'TokenizeOptions', 'LabelOptions', 'LabelledOptions',
-           'DatasetOptions', 'FitOptions', 'TrainOptions', 'ReproduceOptions', 'FetchOptions', 'EvaluateOptions',
-           'CompareOptions', 'SweepOptions', 'StudyOptions']
+           'DatasetOptions', 'RunningOptions', 'FitOptions', 'TrainOptions', 'ReproduceOptions', 'FetchOptions',
+           'EvaluateOptions', 'CompareOptions', 'SweepOptions', 'StudyOptions']
 
 # %% ../nbs/basics/options.ipynb #9b29e0b2
 from dataclasses import dataclass
@@ -164,9 +164,35 @@ Interval = int | Literal["epoch"]
 Packing = Literal["stream", "documents"]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 
-
+# %% ../nbs/basics/options.ipynb #c08788d5
 @dataclass(frozen=True, kw_only=True)
-class FitOptions(Options):
+class RunningOptions(Options):
+    "How a run uses the machine."
+
+    micro_batch_size: int | None = option(
+        None, "Rows in a forward pass; lower it to save memory", "[1, inf)", identity=False
+    )
+    gradient_checkpointing: bool = option(False, "Save memory by computing activations twice", identity=False)
+    eval_every: Interval = option("epoch", "Steps between evaluations, or epoch", "[1, inf)", identity=False)
+    save_every: Interval = option(500, "Steps between checkpoints, or epoch", "[1, inf)", identity=False)
+    save_minutes: float = option(
+        30.0, "Also save a checkpoint when this many minutes have passed", "(0, inf)", identity=False
+    )
+    keep_checkpoints: int = option(2, "Newest checkpoints to keep, besides the best", "[1, inf)", identity=False)
+    max_minutes: float | None = option(
+        None, "Save and stop before this many minutes are up", "(0, inf)", identity=False
+    )
+    devices: int = option(1, "GPUs, or CPU processes, to train with on this machine", "[1, inf)", identity=False)
+    deterministic: bool = option(False, "Use only CUDA kernels that repeat bit for bit; slower", identity=False)
+    tf32: bool = option(True, "Let a GPU use TF32 for float32 matrix products", identity=False)
+    compile: bool = option(False, "Run the model through torch.compile", identity=False)
+    tracker: Literal["none", "tensorboard", "wandb", "mlflow"] = option(
+        "none", "Also log to: none, tensorboard, wandb or mlflow", identity=False
+    )
+
+# %% ../nbs/basics/options.ipynb #18d5638a
+@dataclass(frozen=True, kw_only=True)
+class FitOptions(RunningOptions):
     "How a model learns."
 
     objective: Any = option("auto", "What the model learns: auto, mlm, causal, denoise, classify, or file.py:Class")
@@ -174,9 +200,6 @@ class FitOptions(Options):
     block_size: int = option(128, "Tokens in a row, framing included", "[2, inf)")
     packing: Packing = option("stream", "Fill rows from one stream, or with whole documents that are kept apart")
     batch_size: int = option(32, "Rows in an optimizer step", "[1, inf)")
-    micro_batch_size: int | None = option(
-        None, "Rows in a forward pass; lower it to save memory", "[1, inf)", identity=False
-    )
     epochs: float = option(1.0, "Passes over the training data", "(0, inf)")
     max_steps: int | None = option(None, "Train for exactly this many steps, whatever epochs says", "[1, inf)")
     drop_last: bool = option(False, "Drop the stream's last, short block instead of padding it")
@@ -196,26 +219,9 @@ class FitOptions(Options):
     decay: float = option(0.2, "For wsd: the share of all steps that the decay takes", "(0, 1]")
     max_grad_norm: float = option(1.0, "Clip the gradient to this norm; 0 for no clipping", "[0, inf)")
     precision: Precision = option("auto", "Arithmetic: auto, fp32, bf16 or fp16")
-    gradient_checkpointing: bool = option(False, "Save memory by computing activations twice", identity=False)
-    eval_every: Interval = option("epoch", "Steps between evaluations, or epoch", "[1, inf)", identity=False)
-    save_every: Interval = option(500, "Steps between checkpoints, or epoch", "[1, inf)", identity=False)
-    save_minutes: float = option(
-        30.0, "Also save a checkpoint when this many minutes have passed", "(0, inf)", identity=False
-    )
-    keep_checkpoints: int = option(2, "Newest checkpoints to keep, besides the best", "[1, inf)", identity=False)
-    max_minutes: float | None = option(
-        None, "Save and stop before this many minutes are up", "(0, inf)", identity=False
-    )
-    devices: int = option(1, "GPUs, or CPU processes, to train with on this machine", "[1, inf)", identity=False)
-    deterministic: bool = option(False, "Use only CUDA kernels that repeat bit for bit; slower", identity=False)
-    tf32: bool = option(True, "Let a GPU use TF32 for float32 matrix products", identity=False)
-    compile: bool = option(False, "Run the model through torch.compile", identity=False)
-    tracker: Literal["none", "tensorboard", "wandb", "mlflow"] = option(
-        "none", "Also log to: none, tensorboard, wandb or mlflow", identity=False
-    )
     seed: int = option(0, "Seed of weights, order, masks and dropout; the corpus does not depend on it", "[0, inf)")
 
-
+# %% ../nbs/basics/options.ipynb #5ff08255
 @dataclass(frozen=True, kw_only=True)
 class TrainOptions(FitOptions, LabelOptions, CorpusOptions):
     "Train a model on text, a corpus or labelled rows."

@@ -55,7 +55,11 @@ class Table:
         return [columns, *([row.get(column) for column in columns] for row in self.rows)]
 
     def __repr__(self) -> str:
-        return "\n".join(" | ".join(map(as_text, line)) for line in self._lines()) if self.rows else self.empty
+        lines = [list(map(as_text, line)) for line in self._lines()]
+        widths = [min(30, max(map(len, column))) for column in zip(*lines)]
+        return (
+            "\n".join(" | ".join(map(str.ljust, line, widths)).rstrip() for line in lines) if self.rows else self.empty
+        )
 
     def _repr_html_(self) -> str:
         def row(tag: str, cells: Iterable[Any]) -> str:

@@ -12,5 +12,5 @@ max_steps: 500
 eval_every: 50
 out: runs/optimizer-study
 grid:
-  optimizer: [adamw, muon]
-  lr: [0.002, 0.004, 0.008, 0.016]
+  - {optimizer: adamw, lr: [0.002, 0.004, 0.008]}
+  - {optimizer: muon, lr: [0.004, 0.008, 0.016]}

@@ -8,6 +8,29 @@ ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
 
 
+SHAPES = {
+    "mlm": {"model_type": "bert", "intermediate_size": 32},
+    "causal": {"model_type": "gpt2"},
+    "denoise": {
+        "model_type": "bart",
+        "decoder_layers": 1,
+        "decoder_attention_heads": 2,
+        "encoder_ffn_dim": 32,
+        "decoder_ffn_dim": 32,
+    },
+    "classify": {"model_type": "bert", "intermediate_size": 32},
+}
+
+
+def model_file(objective, folder="."):
+    """The configuration of a model for `objective` whose step takes milliseconds."""
+    path = Path(folder, f"{objective}.json")
+    path.write_text(
+        json.dumps({"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2} | SHAPES[objective])
+    )
+    return str(path)
+
+
 def environment():
     return os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
 

@@ -6,11 +6,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+import torch.nn.functional as F
 from transformers import AutoConfig
 
 from lmnb.options import TrainOptions
 from lmnb.training.causal import CausalLM
 from lmnb.training.classify import Classification
+from lmnb.training.devices import device_kind
+from lmnb.training.head import head_loss
 from lmnb.training.learner import Learner
 from lmnb.training.mlm import MaskedLM
 from lmnb.training.models import build_model, fitted
@@ -152,6 +155,30 @@ def test_classification(family, texts, monkeypatch):
     frame = pd.DataFrame({"text": [text[: 10 + n] for n, text in enumerate(texts)], "label": list("abcd") * 50})
     objective = Classification(find_rows(TrainOptions(data=frame, block_size=32), lambda: "bert-mini"), OPTIONS)
     assert_equal_to_stock(objective, small_model(family, objective), monkeypatch)
+
+
+@pytest.mark.parametrize("family", FAST_MASKED)
+def test_masked_lm_with_gradient_checkpointing(family, text, monkeypatch):
+    objective = MaskedLM(text, replace(OPTIONS, gradient_checkpointing=True))
+    assert_equal_to_stock(objective, small_model(family, objective), monkeypatch, sizes=[8])
+
+
+@pytest.mark.parametrize("half", [torch.bfloat16, pytest.param(torch.float16, marks=pytest.mark.gpu)])
+def test_the_head_in_half_precision_is_as_close_to_the_truth_as_the_plain_loss(half):
+    torch.manual_seed(0)
+    tensors = [
+        torch.randn(shape, device=device_kind(), requires_grad=True) for shape in [(300, 16), (1001, 16), (1001,)]
+    ]
+    targets = torch.randint(1001, (300,), device=device_kind())
+
+    def plain():
+        return F.cross_entropy(F.linear(*tensors).float(), targets, reduction="sum")
+
+    with torch.autocast(device_kind(), half):
+        losses = [head_loss(*tensors, targets, rows=128)[0], plain()]
+    ours, stock, truth = ([loss, *torch.autograd.grad(loss, tensors)] for loss in [*losses, plain()])
+    for found, usual, exact in zip(ours, stock, truth):
+        assert (found - exact).norm() <= 2 * (usual - exact).norm() + 1e-4 * exact.norm()
 
 
 def test_gradient_checkpointing_gives_the_same_gradients_with_dropout_on(text, monkeypatch):

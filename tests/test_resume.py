@@ -11,33 +11,23 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import BIN, ROOT, command, environment, flags, weights, write_jsonl
+from helpers import BIN, ROOT, SHAPES, command, environment, flags, model_file, weights, write_jsonl
 
 import lmnb
 from lmnb import LmnbError
 
-SHAPES = {
-    "mlm": {"model_type": "bert", "intermediate_size": 32},
-    "causal": {"model_type": "gpt2"},
-    "denoise": {
-        "model_type": "bart",
-        "decoder_layers": 1,
-        "decoder_attention_heads": 2,
-        "encoder_ffn_dim": 32,
-        "decoder_ffn_dim": 32,
-    },
-    "classify": {"model_type": "bert", "intermediate_size": 32},
-}
-
 
 def job(objective, texts):
     """Three epochs of a few steps each, with dropout on."""
-    Path("model.json").write_text(
-        json.dumps({"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2} | SHAPES[objective])
-    )
     write_jsonl("rows.jsonl", [{"text": text[:80], "label": n % 2} for n, text in enumerate(texts[:48])])
     sizes = {"block_size": 16, "batch_size": 8, "epochs": 3, "save_every": 4, "eval_every": 5}
-    return {"model": "model.json", "data": "rows.jsonl", "tokenizer": "bert-mini", "objective": objective, **sizes}
+    return {
+        "model": model_file(objective),
+        "data": "rows.jsonl",
+        "tokenizer": "bert-mini",
+        "objective": objective,
+        **sizes,
+    }
 
 
 def assert_same(run, whole):
@@ -172,7 +162,17 @@ def test_a_compiled_model_learns_the_same(small):
     assert compiled == pytest.approx(plain, rel=1e-5)
 
 
+def test_muon_resumes_to_the_same_bits(small):
+    small |= {"optimizer": "muon", "schedule": "wsd", "deterministic": True}
+    for _ in range(2):
+        lmnb.train(**small, max_minutes=1e-6, out="run")
+    assert_same(*(lmnb.train(**small, out=out) for out in ("run", "whole")))
+
+
 @pytest.mark.gpu
-def test_a_deterministic_gpu_run_resumes_to_the_same_bits(small):
-    lmnb.train(**small, deterministic=True, max_minutes=1e-6, out="run")
-    assert_same(*(lmnb.train(**small, deterministic=True, out=out) for out in ("run", "whole")))
+@pytest.mark.parametrize("objective", SHAPES)
+@pytest.mark.parametrize("more", [{}, {"precision": "fp16", "optimizer": "muon"}])
+def test_a_deterministic_gpu_run_resumes_to_the_same_bits(objective, more, texts):
+    options = job(objective, texts) | more | {"deterministic": True}
+    lmnb.train(**options, max_minutes=1e-6, out="run")
+    assert_same(*(lmnb.train(**options, out=out) for out in ("run", "whole")))

@@ -65,10 +65,9 @@ class Group:
         return ", ".join(f"{name}={value}" for name, value in self.settings.items()) or "all runs"
 
 
-def _cell(mean: float, deviation: float | None) -> str:
-    if mean >= 100:
-        return f"{mean:,.0f}" + (f" ± {deviation:,.0f}" if deviation else "")
-    return f"{mean:.4f}" + ("" if deviation is None else f" ± {deviation:.4f}")
+def _cell(name: str, mean: float, deviation: float | None) -> str:
+    places = {"tokens": 0, "seconds": 1}.get(name, 4)
+    return f"{mean:,.{places}f}" + (f" ± {deviation:,.{places}f}" if deviation else "")
 
 # %% ../../nbs/analysis/comparison.ipynb #38e79e84
 @dataclass(repr=False)
@@ -106,7 +105,7 @@ class Comparison:
         return Table([_labels(group) | {"seed": run.identity["seed"], "run": shown(run.path)} for group, run in runs])
 
     def _tables(self) -> list[Table]:
-        cells = [{name: _cell(*spread) for name, spread in group.spread().items()} for group in self.groups]
+        cells = [{name: _cell(name, *spread) for name, spread in group.spread().items()} for group in self.groups]
         rows = [_labels(group) | {"seeds": len(group.runs)} | found for group, found in zip(self.groups, cells)]
         notes = self.warnings + [f"{trial} failed: {reason}" for trial, reason in self.failures.items()]
         return [Table(rows), *[Table([{"warning": note} for note in notes])] * bool(notes)]

@@ -57,7 +57,7 @@ def _places(options: LabelledOptions, root: str, needed: list[str]) -> dict[str,
         raise LmnbError("train_dir, validation_dir and test_dir must be different folders.")
     return own if own and not options.out else {split: own.get(split, f"{root}/{split}") for split in SPLITS}
 
-
+# %% ../../nbs/dataset/labelled.ipynb #5e2f5952
 @dataclass
 class LabelledRequest:
     "A labelled dataset that is asked for."
@@ -152,7 +152,7 @@ def _label_ids(read: dict[str, Examples], given: str | None) -> tuple[dict[str, 
             )
     return {label: number for number, label in enumerate(order)}, list(order.values())
 
-
+# %% ../../nbs/dataset/labelled.ipynb #25d0ed4e
 def _notes(read: dict[str, Examples], names: list[str]) -> list[str]:
     notes = [note for examples in read.values() for note in examples.notes]
     for split, examples in read.items():

@@ -37,7 +37,7 @@ def _lowest(scores: np.ndarray, eligible: np.ndarray, counts: np.ndarray) -> np.
     limit = np.sort(scores, axis=1)[np.arange(len(scores)), counts - 1]
     return (scores <= limit[:, None]) & eligible
 
-
+# %% ../../nbs/dataset/masking.ipynb #e36ceaf3
 def _lowest_words(scores: np.ndarray, eligible: np.ndarray, count: int, continuing: np.ndarray) -> np.ndarray:
     starts = np.flatnonzero(~continuing | ~eligible)
     words = [
@@ -53,7 +53,7 @@ def _lowest_words(scores: np.ndarray, eligible: np.ndarray, count: int, continui
         chosen[words[0][0] : words[0][0] + count] = True
     return chosen
 
-
+# %% ../../nbs/dataset/masking.ipynb #c72096e7
 class Masker:
     "Hides tokens of `tokenizer` in BERT's way."
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from ..randomness import scramble
-from ..tokenization.tokenizer import Ids
+from ..tokenization.ids import Ids
 
 # %% ../../nbs/filters/overlap.ipynb #bc1e9d43
 def run_hashes(ids: Ids, length: int) -> tuple[np.ndarray, np.ndarray]:

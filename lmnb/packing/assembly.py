@@ -23,7 +23,7 @@ from .steps import Recipe
 from ..progress import Progress
 from ..randomness import key_of, scramble
 from ..tables import clipped
-from ..tokenization.tokenizer import Ids
+from ..tokenization.ids import Ids
 
 # %% ../../nbs/packing/assembly.ipynb #a100bb2e
 def _cut_tails(table: np.ndarray, ids: Ids, split: Split, recipe: Recipe) -> tuple[np.ndarray, Ids, np.ndarray]:

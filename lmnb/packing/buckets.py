@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..tokenization.tokenizer import Ids
+from ..tokenization.ids import Ids
 
 # %% ../../nbs/packing/buckets.ipynb #5e026af6
 Part = tuple[np.ndarray, np.ndarray]  # a table with the fields `order` and `length`, and its documents' ids end to end

@@ -22,7 +22,7 @@ from ..tables import Table
 from ..tokenization.tokenizer import Tokenizer
 
 # %% ../../nbs/packing/corpus.ipynb #1baaff71
-CORPUS_FORMAT = 1
+CORPUS_FORMAT, _SPLITS = 1, ("train", "val")
 
 
 def is_corpus(path: Any) -> bool:
@@ -39,7 +39,19 @@ def _foreign_pairs(path: Path) -> dict[str, Path]:
     prefix = path.with_suffix("") if path.suffix in (".bin", ".idx") else path
     stems = {"train": path / "train", "val": path / "val"} if path.is_dir() else {"train": prefix}
     ours = (path / ".partial").exists() or (path / "tokenizer/lmnb.json").exists()
-    return {} if ours else {split: Path(f"{stem}.bin") for split, stem in stems.items() if Path(f"{stem}.idx").exists()}
+    if ours or not Path(f"{stems['train']}.idx").exists():
+        state = "is not finished" if (path / ".partial").exists() else "is not a corpus: it has no manifest.json"
+        raise LmnbError(f"{shown(path)} {state}. lmnb.prepare makes one, and goes on with an unfinished one.")
+    return {split: Path(f"{stem}.bin") for split, stem in stems.items() if Path(f"{stem}.idx").exists()}
+
+# %% ../../nbs/packing/corpus.ipynb #40614c3c
+def _check_sums(folder: Path) -> None:
+    manifest = read_record(folder / "manifest.json", CORPUS_FORMAT)
+    if manifest.pop("own_checksum", None) != digest(manifest):
+        raise LmnbError(f"{shown(folder / 'manifest.json')} has changed. Copy or prepare the corpus again.")
+    for name, expected in manifest["checksums"].items():
+        if not (folder / name).exists() or file_digest(folder / name) != expected:
+            raise LmnbError(f"{shown(folder / name)} is missing or has changed. Copy or prepare the corpus again.")
 
 # %% ../../nbs/packing/corpus.ipynb #59746a43
 class Corpus:
@@ -48,14 +60,7 @@ class Corpus:
     def __init__(self, path: str | os.PathLike) -> None:
         self.path = Path(path).expanduser().absolute()
         self.foreign = not (self.path / "manifest.json").exists()
-        self.files = (
-            _foreign_pairs(self.path) if self.foreign else {s: self.path / f"{s}.bin" for s in ("train", "val")}
-        )
-        if "train" not in self.files:
-            state = (
-                "is not finished" if (self.path / ".partial").exists() else "is not a corpus: it has no manifest.json"
-            )
-            raise LmnbError(f"{shown(self.path)} {state}. lmnb.prepare makes one, and goes on with an unfinished one.")
+        self.files = _foreign_pairs(self.path) if self.foreign else {s: self.path / f"{s}.bin" for s in _SPLITS}
         self.manifest = {} if self.foreign else read_record(self.path / "manifest.json", CORPUS_FORMAT)
         sizes = {s: {"documents": len(self.index(s).bounds) - 1, "tokens": len(self.tokens(s))} for s in self.files}
         self.manifest = {"splits": sizes} | self.manifest
@@ -78,9 +83,7 @@ class Corpus:
         index = self.index(split)
         if len(index.bounds) == len(index.lengths) + 1:
             return index.lengths
-        return np.diff(
-            np.append(0, np.cumsum(index.lengths, dtype=np.int64))[index.bounds]
-        )  # documents of several sentences
+        return np.diff(np.append(0, np.cumsum(index.lengths, dtype=np.int64))[index.bounds])  # several sentences each
 
     def document(self, split: str, i: int) -> np.ndarray:
         "The ids of one document, its separator included. `corpus.tokenizer.decode` turns them into text."
@@ -111,14 +114,7 @@ class Corpus:
         for split in self.files:
             self.index(split)  # all that can be checked of a pair without checksums
         if not self.foreign:
-            manifest = read_record(self.path / "manifest.json", CORPUS_FORMAT)
-            if manifest.pop("own_checksum", None) != digest(manifest):
-                raise LmnbError(f"{shown(self.path / 'manifest.json')} has changed. Copy or prepare the corpus again.")
-        for name, expected in self.manifest.get("checksums", {}).items():
-            if not (self.path / name).exists() or file_digest(self.path / name) != expected:
-                raise LmnbError(
-                    f"{shown(self.path / name)} is missing or has changed. Copy or prepare the corpus again."
-                )
+            _check_sums(self.path)
         return True
 
     def plot(self) -> Any:

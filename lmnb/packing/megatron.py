@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import LmnbError
-from ..tokenization.tokenizer import Ids
+from ..tokenization.ids import Ids
 
 # %% ../../nbs/packing/megatron.ipynb #1117ca21
 _HEADER, _MAGIC = struct.Struct("<9sQBQQ"), b"MMIDIDX\0\0"

@@ -17,7 +17,7 @@ import numpy as np
 
 from ..files import atomic
 from ..filters.tally import Tally
-from ..tokenization.tokenizer import Ids
+from ..tokenization.ids import Ids
 
 # %% ../../nbs/packing/pieces.ipynb #cdcb0c64
 # For each document: a 128-bit hash of its text, its tokens with the separator, and the bytes of its text.

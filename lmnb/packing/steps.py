@@ -28,7 +28,8 @@ from ..text.metadata import with_metadata
 from ..text.reading import Batch, parse
 from ..text.records import Document
 from ..tokenization.encoding import encoder_for
-from ..tokenization.tokenizer import Ids, Tokenizer
+from ..tokenization.ids import Ids
+from ..tokenization.tokenizer import Tokenizer
 
 # %% ../../nbs/packing/steps.ipynb #c9ecfad4
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@
 __all__ = ['TEXT_NAMES', 'match_column', 'columns_of', 'text_column', 'is_missing', 'value_of', 'text_of', 'documents_of']
 
 # %% ../../nbs/text/columns.ipynb #c65d6139
+import codecs
 import math
 import re
 from collections import Counter
@@ -83,7 +84,8 @@ def text_of(value: Any, column: str) -> str | Broken:
     "A value of the text column as text."
     try:
         if isinstance(value, str):
-            value.isascii() or value.encode()
+            # Unlike str.encode, this leaves the UTF-8 with the string, for the hash and the tokenizer to reuse.
+            value.isascii() or codecs.readbuffer_encode(value)
             return value
         if isinstance(value, bytes):
             return value.decode()

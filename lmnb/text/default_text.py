@@ -15,6 +15,9 @@ from functools import cache
 from pathlib import Path
 from pydoc_data.topics import topics
 
+from ..checkout import code_digest
+from ..fingerprints import remembered, stamp
+
 # %% ../../nbs/text/default_text.ipynb #b8d3c9a2
 _NOT_PROSE = {"test", "tests", "idlelib", "lib2to3", "turtledemo", "encodings", "pydoc_data", "distutils"}
 
@@ -26,14 +29,19 @@ def _docstrings(node: ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFun
         if isinstance(child, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
             yield from _docstrings(child)
 
-# %% ../../nbs/text/default_text.ipynb #041c265e
+# %% ../../nbs/text/default_text.ipynb #71fc048e
+def _parsed(paths: list[Path]) -> list[str]:
+    with warnings.catch_warnings(action="ignore"):
+        texts = [text for path in paths for text in _docstrings(ast.parse(path.read_bytes())) if len(text) >= 160]
+    texts = [*(topics[name] for name in sorted(topics)), *texts]
+    return list(dict.fromkeys(text.encode(errors="replace").decode() for text in texts))
+
+
 @cache
 def default_text() -> tuple[str, ...]:
     "The documentation inside the running Python. It differs from one version of Python to the next."
-    library, texts = Path(sysconfig.get_path("stdlib")), [topics[name] for name in sorted(topics)]
-    for name in sorted(sys.stdlib_module_names - _NOT_PROSE):
-        for path in [*library.glob(f"{name}.py"), *sorted((library / name).rglob("*.py"))]:
-            if _NOT_PROSE.isdisjoint(path.relative_to(library).parts):
-                with warnings.catch_warnings(action="ignore"):
-                    texts += [text for text in _docstrings(ast.parse(path.read_bytes())) if len(text) >= 160]
-    return tuple(dict.fromkeys(text.encode(errors="replace").decode() for text in texts))
+    library, names = Path(sysconfig.get_path("stdlib")), sorted(sys.stdlib_module_names - _NOT_PROSE)
+    paths = [path for name in names for path in [library / f"{name}.py", *sorted((library / name).rglob("*.py"))]]
+    paths = [path for path in paths if path.exists() and _NOT_PROSE.isdisjoint(path.relative_to(library).parts)]
+    key = [sys.version, code_digest("text/default_text.py"), list(map(stamp, paths))]
+    return tuple(remembered("texts", key, lambda: _parsed(paths)))

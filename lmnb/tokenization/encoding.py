@@ -13,8 +13,9 @@ from itertools import compress
 import numpy as np
 
 from .engines import ENGINES
+from .ids import Ids
 from .probing import Probe, differing
-from .tokenizer import Ids, Tokenizer
+from .tokenizer import Tokenizer
 
 # %% ../../nbs/tokenization/encoding.ipynb #9049b845
 class EngineMismatch(Exception):

@@ -8,14 +8,13 @@ __all__ = ['Encode', 'ENGINES']
 # %% ../../nbs/tokenization/engines.ipynb #ed477057
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from importlib.metadata import version
 
 import numpy as np
 
-from ..files import atomic
-from ..fingerprints import cache_folder
-from .tokenizer import Ids, Tokenizer
+from ..fingerprints import remembered
+from .ids import Ids
+from .tokenizer import Tokenizer
 
 # %% ../../nbs/tokenization/engines.ipynb #1a629eef
 Encode = Callable[[Sequence[str]], Ids]
@@ -27,15 +26,8 @@ def _rules(tokenizer: Tokenizer) -> bytes:
         return (tokenizer.path / "tokenizer.json").read_bytes()
     from gigatoken._load.sentencepiece import sentencepiece_to_tokenizer_json
 
-    memo = cache_folder() / "engines" / f"gigatoken-{version('gigatoken')}-{tokenizer.fingerprint}.json"
-    with suppress(OSError):
-        return memo.read_bytes()
-    rules = sentencepiece_to_tokenizer_json((tokenizer.path / "tokenizer.model").read_bytes()).encode()
-    with suppress(OSError):
-        memo.parent.mkdir(parents=True, exist_ok=True)
-        with atomic(memo) as draft:
-            draft.write_bytes(rules)
-    return rules
+    model, key = (tokenizer.path / "tokenizer.model").read_bytes(), [version("gigatoken"), tokenizer.fingerprint]
+    return remembered("engines", key, lambda: sentencepiece_to_tokenizer_json(model)).encode()
 
 
 def _gigatoken(tokenizer: Tokenizer) -> Encode:

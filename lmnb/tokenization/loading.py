@@ -22,8 +22,9 @@ from ..files import shown
 from ..fingerprints import cache_folder, digest, file_digest
 from ..hub import hub_commit, offline_hint, quietly
 from ..presets import presets
+from .facts import store
 from .sentencepiece_models import from_sentencepiece
-from .tokenizer import FACTS, Tokenizer, store
+from .tokenizer import FACTS, Tokenizer
 
 # %% ../../nbs/tokenization/loading.ipynb #88911efe
 @cache

@@ -19,9 +19,10 @@ from ..progress import Progress, notice
 from ..settings import read_settings
 from ..text.reading import read_texts
 from ..text.sources import Source
+from .facts import store
 from .loading import load_tokenizer
 from .sampling import sample_of
-from .tokenizer import FACTS, Tokenizer, store
+from .tokenizer import FACTS, Tokenizer
 
 # %% ../../nbs/tokenization/own.ipynb #20526966
 _RECORD = "training.json"

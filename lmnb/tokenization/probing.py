@@ -14,7 +14,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from .engines import Encode
-from .tokenizer import Ids, Tokenizer
+from .ids import Ids
+from .tokenizer import Tokenizer
 
 # %% ../../nbs/tokenization/probing.ipynb #127f9e12
 def differing(ours: Ids, theirs: Ids) -> np.ndarray:
@@ -63,7 +64,7 @@ def _holding(texts: Sequence[str], characters: set[str]) -> list[int]:
         return sorted({i for character in characters for i, text in enumerate(texts) if character in text})
     return [i for i, found in enumerate(map(re.compile(_any_of(characters)).search, texts)) if found]
 
-
+# %% ../../nbs/tokenization/probing.ipynb #4aef8e76
 class Probe:
     "What is known so far about `encode` as a stand-in for `tokenizer`."
 

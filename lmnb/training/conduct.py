@@ -56,7 +56,8 @@ def make_learner(job: Job, start: Start, earlier: Run | None = None) -> Learner:
         mask_rate=job.identity["mask_rate"],
         lr=earlier.record["settings"]["lr"]
         if earlier
-        else options.lr or (options.pretrained_lr if start.source else scratch_lr(config)),
+        else options.lr
+        or (options.pretrained_lr if start.source else scratch_lr(config, job.objective.name, options.optimizer)),
         precision=precision_here(options.precision),  # type: ignore[arg-type]
         micro_batch_size=min(
             options.batch_size,
@@ -108,7 +109,7 @@ def _begin(
         record = _resumed(earlier, done or 0, learner.options)
     else:
         record = new_record(job, start, learner)
-        clear(folder, ["checkpoints", "metrics.jsonl", "model", "tensorboard", "tokenizer"])
+        clear(folder, ["checkpoints", "metrics.jsonl", "model", "report.ipynb", "tensorboard", "tokenizer"])
         where = f"{learner.ranks} x {learner.device.type}" if learner.ranks > 1 else learner.device
         notice(f"Training {job.spec.name} for {learner.plan.steps:,} steps on {where}, in {shown(folder)}.")
     write_json(folder / "run.json", record)

@@ -9,21 +9,57 @@ __all__ = ['head_loss', 'logits_loss', 'head_bias', 'has_plain_head']
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ..dataset.batches import IGNORE
 
-# %% ../../nbs/training/head.ipynb #5e1686e4
-def _to_gradient(scores: Tensor, targets: Tensor) -> Tensor:
-    "The summed loss of `scores`, which are overwritten with its gradient."
-    counted, right = (targets != IGNORE).to(scores.dtype)[:, None], targets.clamp(min=0)[:, None]
-    scores -= scores.amax(1, keepdim=True)
+# %% ../../nbs/training/head.ipynb #2c14f6d7
+def _softmax_in_place(scores: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+    "Each row's loss. `scores` become its gradient, all but a factor for each row, which is returned too."
+    highest = scores.amax(1, keepdim=True)
+    if highest.abs().max() > 20:  # otherwise exp is safe as it is, and a pass over the scores is saved
+        scores -= highest
     right_scores = scores.gather(1, right)
     totals = scores.exp_().sum(1, keepdim=True)
-    scores.mul_(counted / totals).scatter_add_(1, right, -counted)
-    return ((totals.log() - right_scores) * counted).sum()
+    scores.scatter_add_(1, right, -totals)
+    return totals.log() - right_scores, 1 / totals
+
+# %% ../../nbs/training/head.ipynb #bf450537
+def _softmax_fused(scores: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+    "The same, in float32 whatever the type of `scores`."
+    logs = scores.log_softmax(1, dtype=torch.promote_types(scores.dtype, torch.float32))
+    right_logs = logs.gather(1, right)
+    torch.exp(logs, out=scores).scatter_(1, right, right_logs.expm1().to(scores.dtype))
+    return -right_logs, torch.ones_like(right_logs)
+
+# %% ../../nbs/training/head.ipynb #68a9bef9
+def _by_hand(matrix: Tensor) -> bool:
+    return matrix.is_cpu and matrix.element_size() > 2
+
+
+def _aligned(matrix: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    if _by_hand(matrix) or not (extra := -len(matrix) % 64):
+        return matrix, bias
+    bias = matrix.new_zeros(len(matrix)) if bias is None else bias
+    return F.pad(matrix, (0, 0, 0, extra)), F.pad(bias, (0, extra), value=-torch.inf)
+
+
+def _scores(inputs: Tensor, matrix: Tensor, bias: Tensor | None, buffer: Tensor) -> Tensor:
+    room = buffer[: len(inputs) * len(matrix)]
+    if not _by_hand(matrix):
+        return F.linear(inputs, matrix, bias, out=room.view(len(inputs), -1))
+    scores = torch.mm(matrix, inputs.T, out=room.view(len(matrix), -1)).T
+    return scores if bias is None else scores.add_(bias)
 
 # %% ../../nbs/training/head.ipynb #d66972be
+def _add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
+    if total.dtype == left.dtype and len(total) == len(left):
+        total.addmm_(left, right)
+    else:
+        total += (left @ right)[: len(total)]
+
+
 class _ChunkedLoss(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -31,27 +67,26 @@ class _ChunkedLoss(torch.autograd.Function):
     ) -> Any:
         device, exact = hidden.device.type, weight.dtype
         quick = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else exact
-        inputs, matrix = hidden.to(quick), weight.to(quick)
-        buffer = inputs.new_empty(min(rows, len(inputs)) * len(weight))
+        inputs, (matrix, shift) = hidden.to(quick), _aligned(weight.to(quick), bias if bias is None else bias.to(quick))
+        softmax = _softmax_in_place if _by_hand(matrix) else _softmax_fused
+        buffer = inputs.new_empty(min(rows, len(inputs)) * len(matrix))
         loss, correct = weight.new_zeros(()), weight.new_zeros(())
         if learn:
             grads = torch.empty_like(hidden), torch.zeros_like(weight), weight.new_zeros(len(weight))
             ctx.save_for_backward(*grads)
         for start in range(0, len(inputs), rows):
             some, wanted = inputs[start : start + rows], targets[start : start + rows]
-            # Stored a token to a line: the product runs twice as fast as into lines as long as the vocabulary.
-            scores = torch.mm(matrix, some.T, out=buffer[: len(some) * len(weight)].view(len(weight), -1)).T.to(exact)
-            if bias is not None:
-                scores += bias
+            scores, counted = _scores(some, matrix, shift, buffer), (wanted != IGNORE)[:, None]
             if not learn:
                 correct += (scores.argmax(1) == wanted).sum()
-            loss += _to_gradient(scores, wanted)
+            losses, factors = softmax(scores, wanted.clamp(min=0)[:, None])
+            loss += (losses * counted).sum()
             if learn:
-                gradient = scores.to(quick)
-                grads[0][start : start + rows] = gradient @ matrix
-                grads[1].addmm_(gradient.T, some) if quick == exact else grads[1].add_(gradient.T @ some)
+                factors = (factors * counted).to(quick)
+                grads[0][start : start + rows] = (scores @ matrix) * factors
+                _add_product(grads[1], scores.T, some * factors)
                 if bias is not None:
-                    grads[2].add_(scores.sum(0))
+                    _add_product(grads[2][:, None], scores.T, factors)
         ctx.mark_non_differentiable(correct)
         return loss, correct
 
@@ -73,7 +108,7 @@ def logits_loss(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     "The same two numbers from scores that already exist."
     logits, targets = logits.flatten(0, -2), targets.flatten()
     exact = logits.to(torch.promote_types(logits.dtype, torch.float32))
-    loss = torch.nn.functional.cross_entropy(exact, targets, ignore_index=IGNORE, reduction="sum")
+    loss = F.cross_entropy(exact, targets, ignore_index=IGNORE, reduction="sum")
     return loss, loss.new_zeros(()) if torch.is_grad_enabled() else (logits.argmax(1) == targets).sum().to(loss.dtype)
 
 # %% ../../nbs/training/head.ipynb #1bd51eb4

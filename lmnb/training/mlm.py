@@ -16,6 +16,7 @@ from transformers import AutoModelForMaskedLM
 from ..dataset.batches import IGNORE, Arrays
 from ..dataset.masking import Masker, mask_count
 from ..options import FitOptions
+from ..tokenization.tokenizer import Tokenizer
 from .apart import first_documents, keeping_apart
 from .head import head_loss, logits_loss
 from .objective import Batch, Objective, model_inputs, on_device
@@ -38,7 +39,29 @@ def masked_places(labels: np.ndarray, width: int) -> np.ndarray:
     "For each row, its labelled places and then others, `width` in all."
     return np.ascontiguousarray(np.argsort(labels == IGNORE, axis=1, kind="stable")[:, :width])
 
+# %% ../../nbs/training/mlm.ipynb #bc5e37ce
+def _hidden_at(model: Any, inputs: dict[str, Any], places: Tensor, early: bool) -> Tensor:
+    "The body's output at `places`."
+
+    def picked(hidden: Tensor) -> Tensor:
+        return hidden.take_along_dim(places[..., None], dim=1)
+
+    if not early or model.config.model_type not in _BERT_LAYERS or model.config.chunk_size_feed_forward:
+        return picked(model.base_model(**inputs)[0])
+    attended = model.base_model.encoder.layer[-1].attention.output
+    with attended.register_forward_pre_hook(lambda module, arguments: tuple(map(picked, arguments))):
+        return model.base_model(**inputs)[0]
+
+
+_BERT_LAYERS = ("bert", "roberta", "xlm-roberta", "camembert", "electra")
+
 # %% ../../nbs/training/mlm.ipynb #61912508
+def _words(tokenizer: Tokenizer, tokens: list[int]) -> str:
+    "Tokens as text, or as the vocabulary spells one that is white space or part of a character."
+    texts = (tokenizer.decode([token]).strip() for token in tokens)
+    return " | ".join(t if t and "\ufffd" not in t else piece for t, piece in zip(texts, tokenizer.pieces(tokens)))
+
+# %% ../../nbs/training/mlm.ipynb #949ac11b
 class MaskedLM(Objective):
     "Fill the gaps."
 
@@ -69,24 +92,19 @@ class MaskedLM(Objective):
     def loss(self, model: Any, batch: Batch) -> tuple[Tensor, Tensor]:
         if type(model).__name__ not in _TRANSFORMS:
             return logits_loss(model(**self.inputs(batch)).logits, batch["labels"])
-        hidden = model.base_model(**self.inputs(batch))[0]
-        hidden = hidden.take_along_dim(batch["places"][..., None], dim=1).flatten(0, 1)
+        early = not (self.options.gradient_checkpointing or self.options.compile)
+        hidden = _hidden_at(model, self.inputs(batch), batch["places"], early).flatten(0, 1)
         for part in _TRANSFORMS[type(model).__name__]:
             hidden = (model.get_submodule(part) if isinstance(part, str) else part)(hidden)
         head = model.get_output_embeddings()
         return head_loss(hidden, head.weight, head.bias, batch["labels"].gather(1, batch["places"]).flatten())
-
-    def _word(self, token: int) -> str:
-        "A token as text, or as the vocabulary spells it if it is white space or part of a character."
-        text = self.tokenizer.decode([token]).strip()
-        return text if text and "\ufffd" not in text else self.tokenizer.pieces([token])[0]
 
     def show(self, batch: Arrays) -> list[dict[str, Any]]:
         decode = self.tokenizer.decode
         return [
             {
                 "the model sees": decode(ids[:60]),
-                "and must say": " | ".join(self._word(t) for t in labels[:60] if t != IGNORE),
+                "and must say": _words(self.tokenizer, [token for token in labels[:60] if token != IGNORE]),
             }
             for ids, labels in zip(batch["input_ids"], batch["labels"])
         ]
@@ -100,15 +118,7 @@ class MaskedLM(Objective):
             gap = next((g for g in gaps if g > 8 and decode([labels[g]]).strip().isalpha()), gaps[0])
             ids = np.where(labels == IGNORE, ids, labels)[attention == 1]  # one gap is easier to read than nineteen
             ids[gap] = self.tokenizer.special["mask"]
-            best = (
-                model(**on_device({"input_ids": ids[None]}, model.device)).logits[0, gap, : len(self.tokenizer)].topk(5)
-            )
-            guesses = " | ".join(map(self._word, best.indices.tolist()))
-            rows.append(
-                {
-                    "text": decode(ids[max(0, gap - 10) : gap + 8]),
-                    "hidden": self._word(labels[gap]),
-                    "model": guesses,
-                }
-            )
+            scores = model(**on_device({"input_ids": ids[None]}, model.device)).logits[0, gap, : len(self.tokenizer)]
+            shown = {"text": decode(ids[max(0, gap - 10) : gap + 8]), "hidden": _words(self.tokenizer, [labels[gap]])}
+            rows.append(shown | {"model": _words(self.tokenizer, scores.topk(5).indices.tolist())})
         return rows

@@ -117,8 +117,9 @@ def build_model(auto_class: Any, config: Any, start: Start, seed: int, whole: bo
     _report_new([*info["missing_keys"], *(found[0] for found in info["mismatched_keys"])], model, start.source, whole)
     return model
 
-# %% ../../nbs/training/models.ipynb #67da6cf1
-def scratch_lr(config: Any) -> float:
+# %% ../../nbs/training/models.ipynb #3e6986c7
+def scratch_lr(config: Any, objective: str, optimizer: str) -> float:
     "A peak learning rate that suits new weights of this shape."
     width, depth = getattr(config, "hidden_size", 768), getattr(config, "num_hidden_layers", 12)
-    return float(f"{1e-3 * min(1, 256 / width) * (0.5 if depth > 6 else 1):.2g}")
+    rate = 4e-3 * min(1, 128 / width) if objective == "causal" else 1e-3 * min(1, 256 / width)
+    return float(f"{rate * (0.5 if depth > 6 else 1) * (2 if optimizer == 'muon' else 1):.2g}")

@@ -102,7 +102,7 @@ def _stored(options: TrainOptions, places: dict[str, str]) -> Rows:
         )
     return rows
 
-
+# %% ../../nbs/training/rows.ipynb #d719fac0
 def find_rows(options: TrainOptions, default_tokenizer: Callable[[], str]) -> Rows:
     "The labelled rows that `options` name, prepared now if they are not yet."
     if "train" in (places := saved_places(options.data)):

@@ -43,7 +43,7 @@ def _part(name: str, part: dict[str, Any], loss: float | None) -> dict[str, Any]
     share, padding = f"{part['share']:.2%}", {"padding": f"{part['padding']:.2%}"} if "padding" in part else {}
     return {"corpus": name, "share": share, "rows": part["rows"], **padding, "passes": part["passes"], "val_loss": loss}
 
-# %% ../../nbs/training/run.ipynb #a3836893
+# %% ../../nbs/training/run.ipynb #17507ee9
 def _located(value: Any, home: str) -> Any:
     if isinstance(value, list):
         return [_located(item, home) for item in value]
@@ -55,6 +55,12 @@ def _located(value: Any, home: str) -> Any:
     return there + colon + name if exists == [False, True] else value
 
 # %% ../../nbs/training/run.ipynb #9aae51b1
+def _score_table(record: dict[str, Any], first: dict[str, Any]) -> Table:
+    rows = [{"": name, "before": first.get(name), "after": value} for name, value in record["scores"].items()]
+    reason = "has no validation text" if record["status"] == "finished" else "is not finished"
+    return Table(rows, f"There are no scores: the run {reason}.")
+
+
 def _side_by_side(before: list[dict[str, Any]], after: list[dict[str, Any]]) -> Table:
     rows = [{name: value for name, value in row.items() if name != "model"} for row in after]
     return Table([row | {"before": b.get("model"), "after": a.get("model")} for row, b, a in zip(rows, before, after)])
@@ -130,13 +136,7 @@ class Run:
 
     def scores(self) -> Table:
         "The validation scores before training and after."
-        first = next(iter(read_metrics(self.path / "metrics.jsonl")), {})
-        rows = [{"": name, "before": first.get(name), "after": value} for name, value in self.record["scores"].items()]
-        finished = self.record["status"] == "finished"
-        return Table(
-            rows,
-            "There are no scores: " + ("the run has no validation text." if finished else "the run is not finished."),
-        )
+        return _score_table(self.record, next(iter(read_metrics(self.path / "metrics.jsonl")), {}))
 
     def batch(self) -> Table:
         "The start of a training batch, as text."

@@ -1,0 +1,25 @@
+"""What a user waits for when there is next to nothing to do. Each is a whole process, from start to exit."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from benchmarks.harness import Bench, Comparison, Figures
+
+
+def python_seconds(arguments: list[str], folder: Path) -> Figures:
+    start = time.perf_counter()
+    subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+    return {"seconds": time.perf_counter() - start}
+
+
+def waiting(bench: Bench) -> Iterator[Comparison]:
+    yield Comparison("import lmnb", "seconds", {"lmnb": partial(python_seconds, ["-c", "import lmnb"])})
+    yield Comparison("lmnb --help", "seconds", {"lmnb": partial(python_seconds, ["-m", "lmnb", "--help"])})
+    for title, data in (("the books", [str(bench.unpacked("books.jsonl.gz"))]), ("the default text", [])):
+        again = ["-m", "lmnb", "prepare", *data, "--tokenizer", "gpt2", "--out", str(bench.scratch / title)]
+        python_seconds(again, bench.scratch)
+        yield Comparison(f"Asking again for a corpus of {title}", "seconds", {"lmnb": partial(python_seconds, again)})

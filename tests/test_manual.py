@@ -1,0 +1,78 @@
+"""The commands in the README and in docs/ run, in small form and in the order of their page."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, command, flags, write_jsonl
+
+from lmnb.command import COMMANDS, _parse, main
+from lmnb.manual import options_page
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SMALL = {"max_steps": 2, "batch_size": 2, "block_size": 32}
+ELSEWHERE = re.compile("s3://|ADDRESS")  # these need a bucket or a cluster, so only their options are checked
+
+
+def blocks(page):
+    return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M)
+
+
+@pytest.fixture
+def clone(texts):
+    """A clone's files, and the reader's own that the pages speak of."""
+    shutil.copytree(ROOT / "data", "data", ignore=shutil.ignore_patterns("corpora", "tokenizers"))
+    for name in ("nbs", "recipes"):
+        Path(name).symlink_to(ROOT / name)
+    for name, some in [("my.jsonl", texts[:100]), ("books.jsonl", texts[100:]), ("test.jsonl", texts[:3])]:
+        write_jsonl(name, some)
+    for name in ("reviews.tsv", "test.tsv"):
+        shutil.copy("data/ko-reviews.tsv", name)
+    Path("crawl").mkdir()
+    Path("crawl/a.csv").write_text("text\n" + "".join(f"Page {n} of a small crawl.\n" for n in range(50)))
+
+
+def run_lmnb(words):
+    name, given = _parse(words)
+    COMMANDS[name][0].of(given)
+    if not ELSEWHERE.search(" ".join(words)):
+        smaller = {"train": SMALL, "sweep": SMALL | {"seeds": 0}}.get(name, {})
+        assert main(words + flags(smaller)) == 0, words
+
+
+def run_papermill(words):
+    smaller = SMALL if words[0] in ("nbs/03_train.ipynb", "nbs/05_compare.ipynb") else {}
+    if "05" in words[0]:
+        smaller = smaller | {"grid": "{}", "seeds": 0}
+    done = command("papermill", *words, *(part for pair in smaller.items() for part in ("-p", *pair)))
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+def test_the_commands_of_a_page(page, clone):
+    ran, names = 0, {}
+    for language, block in blocks(page):
+        if language == "python":
+            exec(re.sub("runs/bert-mini-0123456789", lambda _: str(next(Path("runs").iterdir())), block), names)
+            continue
+        for program, *words in filter(
+            None, (shlex.split(s, comments=True) for s in block.replace("\\\n", "").splitlines())
+        ):
+            if program in ("lmnb", "papermill"):
+                {"lmnb": run_lmnb, "papermill": run_papermill}[program](words)
+                ran += 1
+            elif program == "make":
+                assert command("make", "--dry-run", *words, cwd=ROOT).returncode == 0
+    assert ran
+
+
+def test_the_page_of_options_is_generated():
+    assert (ROOT / "docs/options.md").read_text() == options_page(), "run `make export`"
+
+
+def test_links_lead_somewhere():
+    for page in [*PAGES, *ROOT.glob("nbs/*.ipynb"), *ROOT.glob("nbs/[a-z]*/*.ipynb")]:
+        links = re.findall(r"\]\(([\w./-]+\.(?:md|ipynb|png|yaml))[#)]", page.read_text(encoding="utf-8"))
+        assert [link for link in links if not (page.parent / link).exists()] == [], page
