@@ -88,7 +88,7 @@ def _make_pieces(request: Request, recipe: Recipe, work: Path) -> tuple[list[Pie
     sources, options = request.inputs["train"] + request.inputs["val"], recipe.options
     stored, pieces, done, tally = sum(source.size for source in sources), [], 0, Tally()
     fields = None if options.keep and wants_row(options.keep) else list(options.metadata or {})
-    reader = Reader(options, min(max(stored // 1024, 2 << 20), 8 << 20), fields)
+    reader = Reader(options, min(max(stored // 8, 2 << 20), 8 << 20), fields)
     if request.inputs["exclude"]:
         benchmark, reader.notes = read_benchmark(request.inputs["exclude"], recipe, work / "benchmark")
         recipe = replace(recipe, benchmark=benchmark)

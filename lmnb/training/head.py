@@ -48,7 +48,8 @@ def _aligned(matrix: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor | None
 def _scores(inputs: Tensor, matrix: Tensor, bias: Tensor | None, buffer: Tensor) -> Tensor:
     room = buffer[: len(inputs) * len(matrix)]
     if not _by_hand(matrix):
-        return F.linear(inputs, matrix, bias, out=room.view(len(inputs), -1))
+        out = room.view(len(inputs), -1)
+        return torch.mm(inputs, matrix.T, out=out) if bias is None else torch.addmm(bias, inputs, matrix.T, out=out)
     scores = torch.mm(matrix, inputs.T, out=room.view(len(matrix), -1)).T
     return scores if bias is None else scores.add_(bias)
 
