@@ -28,6 +28,7 @@ from lmnb.options import (
     TrainTokenizerOptions,
 )
 from .processes import is_first
+from .progress import waiting
 
 # %% ../nbs/command.ipynb #bfa40469
 # Each subcommand's options, and the one that may be given without its flag.
@@ -72,6 +73,10 @@ def _parse(arguments: Sequence[str] | None) -> tuple[str, dict[str, object]]:
     if unknown:
         flag = unknown[0].split("=")[0]
         raise LmnbError(f"lmnb {command} has no option {flag}. {suggest(flag, map(_flag, cls.declared()))}")
+    if first == "model" and len(bare) > 1 and not given["data"]:
+        bare, given["data"] = bare[:1], bare[1:]
+    if first == "model" and len(bare) > 1:
+        raise LmnbError(f'"{bare[1]}" has no flag, and --data is given too. Put its flag before it.')
     if bare and given[first]:
         raise LmnbError(f'"{bare[0]}" has no flag, and {_flag(first)} is given too. Put its flag before it.')
     given[first] = bare or given[first]
@@ -85,7 +90,7 @@ def _print(command: str, result: Any) -> None:
         print(result.summary(), file=sys.stderr)
         print(json.dumps(result, indent=1, ensure_ascii=False))
     elif command in ("sweep", "compare"):
-        print(result)
+        print(result.scores())
     elif command.startswith(("prepare", "train-")):  # the others end by saying this themselves
         print(result, file=sys.stderr)
     if hasattr(result, "path") and is_first():
@@ -97,7 +102,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         command, given = _parse(arguments)
         COMMANDS[command][0].of(given)  # a mistake should not wait for torch to load
-        result = getattr(lmnb, command.replace("-", "_"))(**given)
+        with waiting("Loading the libraries"):
+            function = getattr(lmnb, command.replace("-", "_"))
+        result = function(**given)
     except LmnbError as error:
         print(f"lmnb: {error}", file=sys.stderr)
         return 2

@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar
 
 from .checkout import require_fresh_export
 from .conversion import choices, convert, describe, members
-from .errors import LmnbError, first_line, suggest
+from .errors import Interrupted, LmnbError, first_line, suggest
 from .settings import read_settings
 
 # %% ../nbs/basics/declaring.ipynb #a2312123
@@ -112,7 +112,12 @@ def takes(cls: type[_Options], *positional: str) -> Callable[[Callable[[_Options
         @functools.wraps(stage)
         def call(*args: Any, **given: Any) -> _Result:
             require_fresh_export()
-            return stage(cls.of(dict(**signature.bind_partial(*args).arguments, **given)))
+            try:
+                return stage(cls.of(dict(**signature.bind_partial(*args).arguments, **given)))
+            except KeyboardInterrupt as interrupt:
+                if isinstance(interrupt, Interrupted):
+                    raise
+                raise Interrupted from interrupt
 
         call.__dict__["__signature__"] = signature
         call.__doc__ = f"{stage.__doc__}\n\n" + "\n".join(f"{name}: {s.metadata['help']}" for name, s in specs.items())

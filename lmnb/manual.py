@@ -31,7 +31,8 @@ _INTRODUCTION = """# Options
 
 An option has one name as a Python keyword, a papermill parameter, a recipe key and, with hyphens, a flag: `block_size`,
 `--block-size`. What you pass beats a recipe, which beats `settings.ini`, which beats the default. Where a function
-takes an option from two tables, the lower one holds. `make export` writes this page from
+takes an option from two tables, the lower one holds. Every function also takes `recipe` (`-f`), a YAML file of options.
+`fetch` takes all options of `train`, so that one recipe serves both. `make export` writes this page from
 [the definitions](../nbs/basics/options.ipynb)."""
 
 

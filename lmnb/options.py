@@ -6,7 +6,7 @@
 __all__ = ['Format', 'TokenizerKind', 'Interval', 'Packing', 'Precision', 'Task', 'ReadOptions', 'CorpusOptions',
            'PrepareOptions', 'TrainTokenizerOptions', 'TokenizeOptions', 'LabelOptions', 'LabelledOptions',
            'DatasetOptions', 'RunningOptions', 'FitOptions', 'TrainOptions', 'ReproduceOptions', 'FetchOptions',
-           'EvaluateOptions', 'CompareOptions', 'SweepOptions', 'StudyOptions']
+           'ScoringOptions', 'EvaluateOptions', 'CompareOptions', 'SweepOptions', 'StudyOptions']
 
 # %% ../nbs/basics/options.ipynb #9b29e0b2
 from dataclasses import dataclass
@@ -129,7 +129,7 @@ class LabelOptions(Options):
     pair_column: str | None = option(None, "Column of the second text, to classify pairs")
     label_names: str | None = option(None, "Names for the labels 0, 1, and so on, such as negative,positive")
     test_data: Any = option(None, "Labelled rows to test on, in any form that data takes", identity=False)
-    subset: int | None = option(None, "Keep only this many rows of each split, for debugging", "[1, inf)")
+    subset: int | None = option(None, "Keep only this many rows of each split, test included", "[1, inf)")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -216,7 +216,7 @@ class FitOptions(RunningOptions):
     schedule: Literal["linear", "cosine", "wsd", "constant"] = option(
         "linear", "After warm-up: linear, cosine, wsd (stable, then a decay) or constant"
     )
-    decay: float = option(0.2, "For wsd: the share of all steps that the decay takes", "(0, 1]")
+    decay_fraction: float = option(0.2, "For wsd: the share of all steps that the decay takes", "(0, 1]")
     max_grad_norm: float = option(1.0, "Clip the gradient to this norm; 0 for no clipping", "[0, inf)")
     precision: Precision = option("auto", "Arithmetic: auto, fp32, bf16 or fp16")
     seed: int = option(0, "Seed of weights, order, masks and dropout; the corpus does not depend on it", "[0, inf)")
@@ -265,7 +265,16 @@ Task = Literal["mlm", "causal", "denoise", "classify"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvaluateOptions(ReadOptions):
+class ScoringOptions(ReadOptions):
+    "How labelled rows are read for scoring."
+
+    label_column: str | None = option(None, "Column that holds the label; by default the run's, or it is found")
+    pair_column: str | None = option(None, "Column of the second text; by default the run's")
+    data_labels: str | None = option(None, "The data's label for each of the model's classes, if they differ")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateOptions(ScoringOptions):
     "Score a model on text or labelled rows."
 
     model: str | None = option(None, "A run, a model folder, a Hub id or a preset that has published weights")
@@ -279,9 +288,6 @@ class EvaluateOptions(ReadOptions):
     pseudo_tokens: int | Literal["all"] = option(
         1000, "For mlm: tokens to sample for pseudo-perplexity, at a pass each; all, or 0 for none", "[0, inf)"
     )
-    label_column: str | None = option(None, "Column that holds the label; by default it is found")
-    pair_column: str | None = option(None, "Column of the second text, to classify pairs")
-    labels: str | None = option(None, "The data's labels in the order of the model's, if they are spelled otherwise")
     tokenizer: Any = option(None, "The model's tokenizer, if its folder has none")
     allow_unknown: float = option(0.2, "Stop if a larger share of the tokens is unknown", "[0, 1]")
     micro_batch_size: int | None = option(None, "Rows in a forward pass; lower it to save memory", "[1, inf)")
@@ -289,7 +295,7 @@ class EvaluateOptions(ReadOptions):
 
 # %% ../nbs/basics/options.ipynb #c7fd51a8
 @dataclass(frozen=True, kw_only=True)
-class CompareOptions(Options):
+class CompareOptions(ScoringOptions):
     "Put runs side by side."
 
     runs: Any = option(None, "Runs: a list, a glob or a folder of them")

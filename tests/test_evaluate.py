@@ -123,9 +123,9 @@ def test_a_classifier_from_the_hub_agrees_with_its_pipeline():
     ]
 
     frame["label"] = ["good", "bad", "bad", "good", None]
-    with raises(LmnbError, match="Pass labels"):
+    with raises(LmnbError, match="Pass data_labels"):
         lmnb.evaluate(name, frame)
-    assert lmnb.evaluate(name, frame, labels="bad,good")["confusion"] == found["confusion"]
+    assert lmnb.evaluate(name, frame, data_labels="bad,good")["confusion"] == found["confusion"]
 
 
 def test_a_classifier_run_gives_its_own_scores(texts, tmp_path):
@@ -138,6 +138,19 @@ def test_a_classifier_run_gives_its_own_scores(texts, tmp_path):
     assert lmnb.evaluate(run, split="test")["confusion"] == run.record["examples"]["confusion"]["counts"]
 
 
+def test_a_run_is_scored_on_the_columns_and_labels_it_was_trained_with(texts, tmp_path):
+    rows = [
+        {"text": "Same.", "asked": text[:40], "reply": text[-40:], "stars": 1 + n % 2} for n, text in enumerate(texts)
+    ]
+    columns = {"text_column": "asked", "pair_column": "reply", "label_column": "stars", "label_names": "bad,good"}
+    data = write_jsonl("a.jsonl", rows)
+    run = trained("classify", data, tmp_path, tokenizer="bert-mini", test_data=data, **columns)
+    assert lmnb.evaluate(run, data)["loss"] == approx(run.record["scores"]["test_loss"], rel=1e-6)
+    assert lmnb.compare(run, data).table["loss"][0] == approx(run.record["scores"]["test_loss"], rel=1e-6)
+    with raises(LmnbError, match='no column "reply"'):
+        lmnb.evaluate(run, write_jsonl("b.jsonl", [{"text": "Alone.", "stars": 1}]))
+
+
 def test_what_cannot_be_scored_says_why(causal, jsonl):
     for arguments, more, message in [
         (("gpt-mini", jsonl), {}, "no trained weights"),
@@ -145,6 +158,7 @@ def test_what_cannot_be_scored_says_why(causal, jsonl):
         ((causal, lmnb.prepare(jsonl, "gpt2")), {}, "not the tokenizer of"),
         ((causal, lmnb.prepare(jsonl, "bert-mini", val_fraction=0)), {}, "no validation split"),
         ((causal, jsonl), {"block_size": 5000}, "too long"),
+        (("gpt2", jsonl), {"tokenizer": "bert-mini"}, "is not the tokenizer"),
         ((causal, jsonl), {"objective": "mlm"}, "cannot learn"),
         (
             (causal, write_jsonl("a.jsonl", [{"text": "a", "label": 0}])),

@@ -1,5 +1,7 @@
 """Documents that overlap a benchmark are dropped and counted."""
 
+from pathlib import Path
+
 import pytest
 from helpers import documents, stored_bytes, write_jsonl
 
@@ -34,3 +36,15 @@ def test_a_benchmark_that_is_the_data_or_is_missing(jsonl):
     for exclude, message in [(jsonl, "overlap the benchmark"), ("absent.jsonl", "There is no file")]:
         with pytest.raises(lmnb.LmnbError, match=message):
             lmnb.prepare(jsonl, exclude=exclude)
+
+
+def test_a_benchmark_with_an_item_a_line():
+    for name, step in (("train.txt", 1), ("test.txt", 10)):
+        Path(name).write_text("".join(f"This is line {n}.\n" for n in range(0, 100, step)))
+    assert (
+        lmnb.prepare("train.txt", documents="line", exclude="test.txt").manifest["dropped"]["exclude"]["documents"]
+        == 10
+    )
+    rows = write_jsonl("a.jsonl", [f"This is line {n}." for n in range(100)])
+    assert 'pass documents="line"' in " ".join(lmnb.prepare(rows, exclude="test.txt").manifest["notes"])
+    assert lmnb.prepare(rows, documents="line", exclude="test.txt").manifest["dropped"]["exclude"]["documents"] == 10

@@ -54,24 +54,38 @@ def test_a_labelled_dataset_trains(stored):
     assert run.record["data"]["rows"] == stored["labelled_rows"]
 
 
-def described(thing):
-    """How `thing` can be called: the arguments that need no name, in order; the rest; and a class's own members."""
-    parameters = inspect.signature(thing.__init__ if isinstance(thing, type) else thing).parameters.values()
-    found = {
-        "positional": [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD and p.name != "self"],
-        "keywords": [p.name for p in parameters if p.kind is p.KEYWORD_ONLY],
-    }
-    return found | {"members": [name for name in vars(thing) if name[0] != "_"] if isinstance(thing, type) else []}
-
-
 def interface():
-    names = {name: described(getattr(lmnb, name)) for name in lmnb.__all__}
-    return {name: {part: " ".join(words) for part, words in found.items() if words} for name, found in names.items()}
+    """Each public name's arguments with their defaults. After the star they need their names, and have no order."""
+    found = {}
+    for name in lmnb.__all__:
+        thing = getattr(lmnb, name)
+        parameters = inspect.signature(thing.__init__ if isinstance(thing, type) else thing).parameters.values()
+        words = {
+            p.name + f"={p.default!r}" * (p.default is not p.empty): p.kind for p in parameters if p.name != "self"
+        }
+        named = sorted(word for word, kind in words.items() if kind is inspect.Parameter.KEYWORD_ONLY)
+        found[name] = [word for word in words if word not in named] + ["*", *named] * bool(named)
+    return found
 
 
 def test_the_public_names_and_options():
-    """A failure here means a promise was broken, or a new name has yet to be added to interface.json."""
+    """A failure here means that a promise was broken, or that something new has yet to be added to interface.json."""
     assert interface() == json.loads((FIXTURES / "interface.json").read_text())
-    assert {name.replace("-", "_") for name in COMMANDS} == {name for name in lmnb.__all__ if name.islower()} - {
-        "load_tokenizer"
-    }
+    functions = {name for name in lmnb.__all__ if name.islower()} - {"load_tokenizer"}
+    assert {name.replace("-", "_") for name in COMMANDS} == functions
+
+
+def test_the_members_of_what_the_functions_return(stored):
+    Path("recipe.yaml").write_text("stride: 16\n")
+    corpus, run = lmnb.Corpus("corpus"), lmnb.Run("finished")
+    for thing, members in [
+        (corpus, "path manifest tokenizer fingerprint tokens lengths document plot verify"),
+        (corpus.tokenizer, "path name vocab_size special hf encode encode_batch decode pieces save"),
+        (run, "path record metrics tokenizer plot settings data batch scores samples mistakes"),
+        (lmnb.BlockDataset(corpus, 8), "set_epoch"),
+        (lmnb.Objective, "batch loss predictions samples show scores suits configure inspect conclude frame"),
+        (lmnb.evaluate(run, recipe="recipe.yaml"), "hardest coloured samples scores plot"),
+        (lmnb.compare(run), "table runs warnings failures scores folders plot"),
+        (lmnb.reproduce(run), "run path identical first_step differences"),
+    ]:
+        assert [name for name in members.split() if not hasattr(thing, name)] == []

@@ -11,6 +11,10 @@ import pytest
 from helpers import BIN, command, environment, flags, model_file, outputs, papermill, weights, write_jsonl
 
 import lmnb
+from lmnb.analysis.common_text import with_common_text
+from lmnb.analysis.grid import trials_of
+from lmnb.options import SweepOptions
+from lmnb.training.job import Job
 
 
 @pytest.fixture
@@ -42,7 +46,17 @@ def test_a_grid_over_a_filter_scores_all_runs_on_one_text_that_none_has_read(cau
         read = {tuple(corpus.document("train", i)[:-1]) for i in range(len(corpus.lengths()))}
         unseen = {tuple(corpus.tokenizer.encode(json.loads(line)["text"])) for line in held.read_text().splitlines()}
         assert len(unseen) > 10 and not read & unseen and loss == lmnb.evaluate(run, held)["loss"]
-    assert "different validation text" in lmnb.compare("runs").warnings[0]
+    assert lmnb.compare("runs").table.equals(comparison.table)
+
+
+def test_a_held_out_text_inside_a_longer_document_is_kept_out_too(causal, texts):
+    write_jsonl("joined.jsonl", [" ".join(texts[start : start + 2]) for start in range(0, 200, 2)])
+    trials, held = with_common_text(trials_of(SweepOptions(**causal, grid={"data": [causal["data"], "joined.jsonl"]})))
+    for trial in trials:
+        corpus = lmnb.Corpus(Job.of(trial.options).text.files["train"].parent)
+        rows = [corpus.tokenizer.encode(json.loads(line)["text"]) for line in held.read_text().splitlines()]
+        read = str(corpus.tokens().tolist())
+        assert not [ids for ids in rows if len(ids) >= 32 and str(ids)[1:-1] in read]
 
 
 def test_ctrl_c_stops_the_sweep_and_its_run(small):

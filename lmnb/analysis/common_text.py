@@ -13,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from .contrast import HELD_OUT
 from .grid import Trial
 from ..errors import LmnbError
 from ..files import atomic, shown, writing_to
@@ -71,7 +72,7 @@ def _drawn(sources: list[Source], options: TrainOptions) -> list[str]:
 def _saved(sources: list[Source], whole: bool, options: TrainOptions) -> Path:
     columns = ["text", *(name.strip() for name in (options.exclude_column or "text").split(","))]
     asked = [[s.fingerprint for s in sources], options.values(ReadOptions), whole, options.val_fraction, columns]
-    path = read_settings().folder("corpora") / f"held-out-{digest(asked)[:12]}.jsonl"
+    path = read_settings().folder("corpora") / f"{HELD_OUT}{digest(asked)[:12]}.jsonl"
     if not path.exists():
         with writing_to(path.parent):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -88,11 +89,12 @@ def with_common_text(trials: list[Trial]) -> tuple[list[Trial], Path | None]:
     sources, whole = _sources(trials)
     defaults: dict[str, Any] = dict.fromkeys(varied & {"clean", "data_seed", "val_fraction"})
     path = _saved(sources, whole, replace(trials[0].options, **defaults))
-    notice(f"The runs prepare their text differently, so all are scored on {shown(path)}, which none trains on.")
-    recut = bool(varied & (ReadOptions.declared().keys() - {"clean", "data_seed"}))
+    notice(f"The runs prepare their text differently, so all are scored on {shown(path)}.")
+    recut = varied & ({"data", *ReadOptions.declared()} - {"clean", "data_seed"})
+    by_tokens = recut or any(trial.options.exclude for trial in trials)
 
     def excluding(options: TrainOptions) -> TrainOptions:
-        tokens = options.exclude_tokens if options.exclude or recut else 0
+        tokens = options.exclude_tokens if by_tokens else 0
         return replace(options, exclude=[*items_of(options.exclude or []), shown(path)], exclude_tokens=tokens)
 
     return trials if whole else [replace(trial, options=excluding(trial.options)) for trial in trials], path

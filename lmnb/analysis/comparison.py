@@ -14,17 +14,18 @@ from statistics import fmean, stdev
 from typing import Any
 
 import lmnb
-from .contrast import cautions, differing, settings_of
+from .contrast import cautions, common_text_of, differing, settings_of
 from ..declaring import takes
 from ..errors import LmnbError
 from ..files import shown
 from ..fingerprints import digest
-from ..options import CompareOptions
+from ..options import CompareOptions, ScoringOptions
 from ..progress import notice
 from ..tables import Table, as_text
 from ..text.sources import items_of
 from ..training.journal import read_metrics
 from ..training.run import Run
+from ..training.text import refuse_unused
 
 # %% ../../nbs/analysis/comparison.ipynb #13a4b7cb
 def find_runs(runs: Any) -> list[Run]:
@@ -54,11 +55,11 @@ class Group:
 
     settings: dict[str, Any]
     runs: list[Run] = field(default_factory=list)
-    scores: list[dict[str, float]] = field(default_factory=list)
+    scores: list[dict[str, Any]] = field(default_factory=list)
 
     def spread(self) -> dict[str, tuple[float, float | None]]:
         "The mean of each score, and its standard deviation if there are several seeds."
-        values = {name: [scores[name] for scores in self.scores] for name in self.scores[0]}
+        values = {name: [scores[name] for scores in self.scores] for name in self.scores[0] if "_interval" not in name}
         return {name: (fmean(found), stdev(found) if len(found) > 1 else None) for name, found in values.items()}
 
     def __str__(self) -> str:
@@ -68,6 +69,19 @@ class Group:
 def _cell(name: str, mean: float, deviation: float | None) -> str:
     places = {"tokens": 0, "seconds": 1}.get(name, 4)
     return f"{mean:,.{places}f}" + (f" ± {deviation:,.{places}f}" if deviation else "")
+
+# %% ../../nbs/analysis/comparison.ipynb #0fc9e358
+def _labels(group: Group) -> dict[str, str]:
+    return {name: as_text(str(value)) for name, value in group.settings.items()}
+
+
+def _row(group: Group) -> dict[str, Any]:
+    row: dict[str, Any] = {name: _cell(name, *spread) for name, spread in group.spread().items()}
+    if len(group.runs) == 1:
+        for name, ends in ((name, group.scores[0].get(f"{name}_interval")) for name in row):
+            row[name] += " ({:.3f} to {:.3f})".format(*ends) if ends else ""
+        row["run"] = shown(group.runs[0].path)
+    return _labels(group) | {"seeds": len(group.runs)} | row
 
 # %% ../../nbs/analysis/comparison.ipynb #38e79e84
 @dataclass(repr=False)
@@ -97,7 +111,13 @@ class Comparison:
         "The loss over tokens and over time."
         from lmnb.analysis.race import race
 
-        return race({str(group): [run.metrics for run in group.runs] for group in self.groups})
+        figure = race({str(group): [run.metrics for run in group.runs] for group in self.groups})
+        if any("scores" in reason or "tokenizers" in reason for reason in cautions(self.runs, rescored=False)):
+            figure.suptitle("These runs were validated differently: compare the curves' shapes, not their heights")
+        return figure
+
+    def scores(self) -> Table:
+        return Table(list(map(_row, self.groups)))
 
     def folders(self) -> Table:
         "Where each run is."
@@ -105,10 +125,8 @@ class Comparison:
         return Table([_labels(group) | {"seed": run.identity["seed"], "run": shown(run.path)} for group, run in runs])
 
     def _tables(self) -> list[Table]:
-        cells = [{name: _cell(name, *spread) for name, spread in group.spread().items()} for group in self.groups]
-        rows = [_labels(group) | {"seeds": len(group.runs)} | found for group, found in zip(self.groups, cells)]
         notes = self.warnings + [f"{trial} failed: {reason}" for trial, reason in self.failures.items()]
-        return [Table(rows), *[Table([{"warning": note} for note in notes])] * bool(notes)]
+        return [self.scores(), *[Table([{"warning": note} for note in notes])] * bool(notes)]
 
     def __repr__(self) -> str:
         return "\n\n".join(map(repr, self._tables()))
@@ -116,17 +134,15 @@ class Comparison:
     def _repr_html_(self) -> str:
         return "".join(table._repr_html_() for table in self._tables())
 
-
-def _labels(group: Group) -> dict[str, str]:
-    return {name: as_text(str(value)) for name, value in group.settings.items()}
-
 # %% ../../nbs/analysis/comparison.ipynb #eaa77cdc
-def _scores(run: Run, data: Any) -> dict[str, float]:
+def _scores(run: Run, data: Any, reading: dict[str, Any]) -> dict[str, Any]:
     last, scores = read_metrics(run.path / "metrics.jsonl")[-1], run.record["scores"]
     if data is not None:
         masked = {"pseudo_tokens": 0} if run.identity["objective"] == "mlm" else {}
-        found = lmnb.evaluate(run, data, allow_unknown=1, **masked)
-        scores = {name: found[name] for name in ("bits_per_byte", "loss", "accuracy", "macro_f1") if name in found}
+        notice(f"Scoring {shown(run.path)}.")
+        found = lmnb.evaluate(run, data, allow_unknown=1, **masked, **reading)
+        names = [name for name in ("bits_per_byte", "loss", "accuracy", "macro_f1") if name in found]
+        scores = {key: found[key] for name in names for key in (name, f"{name}_interval")}
     return scores | {"tokens": last["tokens"], "seconds": last["seconds"]}
 
 
@@ -135,11 +151,13 @@ def _rank(group: Group) -> float:
     return next((spread[name][0] for name in ("bits_per_byte", "loss", "val_loss") if name in spread), float("inf"))
 
 # %% ../../nbs/analysis/comparison.ipynb #ca1849da
-def compare_runs(runs: list[Run], data: Any = None) -> Comparison:
+def compare_runs(runs: list[Run], data: Any = None, **reading: Any) -> Comparison:
     "Group, score and rank `runs`."
     warnings = [f"{shown(r.path)} is not finished, and is left out." for r in runs if r.record["status"] != "finished"]
     if not (runs := [run for run in runs if run.record["status"] == "finished"]):
         raise LmnbError("None of the runs is finished. Give the same command again to go on with them.")
+    if data is None and (data := common_text_of(runs)):
+        notice(f"A sweep held {shown(data)} out of all these runs, so they are scored on it.")
     groups: dict[str, Group] = {}
     for run, settings in zip(runs, differing(list(map(settings_of, runs)))):
         group = groups.setdefault(digest(settings), Group(settings))
@@ -147,14 +165,15 @@ def compare_runs(runs: list[Run], data: Any = None) -> Comparison:
             warnings.append(f"{shown(run.path)} repeats {shown(twins[0].path)}, seed and all, and is left out.")
         else:
             group.runs.append(run)
-            group.scores.append(_scores(run, data))
-    return Comparison(sorted(groups.values(), key=_rank), cautions(runs, data is not None) + warnings)
+            group.scores.append(_scores(run, data, reading))
+    for warning in (warnings := cautions(runs, data is not None) + warnings):
+        notice(f"Warning: {warning}")
+    return Comparison(sorted(groups.values(), key=_rank), warnings)
 
 
 @takes(CompareOptions, "runs", "data")
 def compare(options: CompareOptions) -> Comparison:
     "Put runs side by side: the settings that differ, and the scores with their spread over seeds."
-    comparison = compare_runs(find_runs(options.runs), options.data)
-    for warning in comparison.warnings:
-        notice(f"Warning: {warning}")
-    return comparison
+    if options.data is None:
+        refuse_unused(options, ScoringOptions, "There is no data to read")
+    return compare_runs(find_runs(options.runs), options.data, **options.values(ScoringOptions))

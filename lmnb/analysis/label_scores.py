@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from .evaluation import Evaluation
-from .exam import scored_split
+from .exam import scored_split, with_run_columns
 from .intervals import UNITS, with_intervals
 from .subject import Subject
 from ..dataset.batches import Arrays
@@ -27,31 +27,36 @@ from ..options import EvaluateOptions, LabelledOptions, ReadOptions
 from ..packing.building import check_unknowns
 from ..progress import Progress
 from ..tables import Table
+from ..text.layouts import split_name
 from ..text.sources import splits_of
 from ..training.classify import answer_of, class_scores, log_probabilities
 from ..training.mixing import is_tokenized
 from ..training.rows import saved_places
 
 # %% ../../nbs/analysis/label_scores.ipynb #1e12eddf
-def label_finder(names: list[str], given: str | None) -> Callable[[str], int | None]:
+def label_finder(names: list[str], given: str | None, trained: list[str] | None = None) -> Callable[[str], int | None]:
     "A function from a label in the data to the model's class; None for the usual marks of a missing label."
     spelled = [name.strip() for name in given.split(",")] if given else names
     if len(set(spelled)) != len(spelled) or len(spelled) != len(names):
-        raise LmnbError(f"labels must name each of the model's classes once, in this order: {', '.join(names[:20])}.")
-    by_number = not given and not any(name.lstrip("-").isdecimal() for name in names)
+        raise LmnbError(
+            f"data_labels must name each of the model's classes once, in this order: {', '.join(names[:20])}."
+        )
+    by_number = not (given or trained) and not any(name.lstrip("-").isdecimal() for name in names)
     folded = [name.casefold() for name in spelled]
 
     @cache
     def find(label: str) -> int | None:
         if label in spelled or folded.count(label.casefold()) == 1:
             return spelled.index(label) if label in spelled else folded.index(label.casefold())
+        if trained and not given and label in trained:
+            return trained.index(label)
         if by_number and label.isdecimal() and int(label) < len(names):
             return int(label)
         if label == "-1" or label in NO_NUMBER:
             return None
         raise LmnbError(
             f"The data has the label {label!r}, and the model's classes are {', '.join(names[:20])}. "
-            "Pass labels: the data's name for each of those, in that order."
+            "Pass data_labels: the data's name for each of those, in that order."
         )
 
     return find
@@ -72,6 +77,7 @@ def _saved(subject: Subject, place: str) -> _Chunks:
 
 
 def _raw(subject: Subject, options: EvaluateOptions, read: Examples) -> _Chunks:
+    options = with_run_columns(subject, options)
     columns = {name: getattr(options, name) for name in ("label_column", "pair_column")}
     asked = LabelledOptions.of(options.values(ReadOptions) | columns | {"split": scored_split(options.data, options)})
     unknown = tokens = 0
@@ -90,7 +96,11 @@ def _chunks(subject: Subject, options: EvaluateOptions, read: Examples) -> tuple
         return splits_of(options.data, options)["train"][0].name, _raw(subject, options, read)
     own = subject.run.located(subject.run.record["data"]["path"]) if subject.run else None
     places = saved_places(own if options.data is None else options.data)
-    wanted = [options.split] if options.split else ["validation", "test"] + ["train"] * (options.data is not None)
+    wanted = (
+        [split_name(options.split)]
+        if options.split
+        else ["validation", "test"] + ["train"] * (options.data is not None)
+    )
     if not (place := next((places[name] for name in wanted if name in places), None)):
         raise LmnbError(
             f"There is no {' or '.join(wanted)} split to score {subject.name} on. Pass labelled rows as data."
@@ -143,8 +153,9 @@ def score_labels(subject: Subject, options: EvaluateOptions) -> Evaluation:
     if config.num_labels < 2 or config.problem_type not in (None, "single_label_classification"):
         raise LmnbError(f"{subject.name} does not choose one class a row, which is all that lmnb scores. Pass another.")
     names = [str(config.id2label[number]) for number in range(config.num_labels)]
+    trained = subject.run.record["data"].get("labelled", {}).get("spelled") if subject.run else None
     find, (data, chunks), marks = (
-        label_finder(names, options.labels),
+        label_finder(names, options.data_labels, trained if trained != names else None),
         _chunks(subject, options, read),
         _Marks(subject, names),
     )

@@ -14,6 +14,7 @@ from typing import Any, get_args
 from ..errors import LmnbError
 from ..hub import hub_commit, offline_hint
 from ..options import EvaluateOptions, FitOptions, Task
+from ..progress import waiting
 from ..tokenization.loading import load_tokenizer
 from ..tokenization.tokenizer import Tokenizer
 from ..training.devices import device_kind, fitting_rows, precision_here
@@ -22,7 +23,7 @@ from ..training.models import build_model, longest_block
 from ..training.naming import ModelSpec, find_model, read_config
 from ..training.objective import Objective, objective_named
 from ..training.run import UNSAID, Run
-from ..training.weights import Start
+from ..training.weights import Start, fits_weights
 
 # %% ../../nbs/analysis/subject.ipynb #b92c78d2
 def _weights(spec: ModelSpec) -> Start:
@@ -44,7 +45,7 @@ _ONLY_FOR = {
     "stride": ["causal"],
     "packing": ["causal", "mlm"],
     "pseudo_tokens": ["mlm"],
-    **dict.fromkeys(["label_column", "pair_column", "labels"], ["classify"]),
+    **dict.fromkeys(["label_column", "pair_column", "data_labels"], ["classify"]),
 }
 
 
@@ -97,8 +98,8 @@ class Subject:
         trained = UNSAID | (run.record["settings"] if run else {})
         own = run.tokenizer if run else spec.tokenizer
         tokenizer, task = load_tokenizer(options.tokenizer or own), _task(options, trained, config)
-        if tokenizer.vocab_size > config.vocab_size:
-            raise LmnbError(f"{tokenizer.name} has more tokens than {spec.name} knows. Pass its own tokenizer.")
+        if tokenizer.vocab_size > config.vocab_size or (options.tokenizer and not fits_weights(spec, tokenizer)):
+            raise LmnbError(f"{tokenizer.name} is not the tokenizer that {spec.name} was trained with. Pass that one.")
         objective, rows = objective_named(task, config, spec.name), _rows(options, trained, config, task)
         if rows.packing == "documents" and "packing" not in objective.switches:
             raise LmnbError(f'{spec.name} cannot keep documents apart. Pass packing="stream".')
@@ -106,5 +107,6 @@ class Subject:
 
     def load(self) -> Any:
         "The model on this machine's device. None of its weights may be random."
-        model = build_model(self.objective.auto_class, self.config, self.start, 0, whole=True)
+        with waiting("Loading the model"):
+            model = build_model(self.objective.auto_class, self.config, self.start, 0, whole=True)
         return model.to(device_kind()).eval()

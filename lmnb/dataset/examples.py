@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from ..errors import LmnbError
 from ..filters.tally import Tally
 from ..options import LabelledOptions, ReadOptions
+from ..progress import Progress
 from ..text.cleaning import cleaned
 from ..text.columns import columns_of, match_column, text_column, text_of, value_of
 from ..text.metadata import value_text
@@ -147,7 +148,10 @@ def example_chunks(
 def read_examples(sources: Sequence[Source], options: LabelledOptions, labelled: bool = True) -> Examples:
     "All examples in `sources`. Unless they must be `labelled`, a source without labels only has its rows dropped."
     examples = Examples()
-    examples.rows = [row for rows in example_chunks(sources, options, examples, labelled) for row in rows]
+    with Progress("Reading", None, "rows") as progress:
+        for rows in example_chunks(sources, options, examples, labelled):
+            examples.rows += rows
+            progress.update(len(examples.rows))
     labels = {row.label for row in examples.rows}
     if (others := labels - NO_NUMBER) and all(map(_NUMBER.fullmatch, others)):
         examples.drop_labels(NO_NUMBER)

@@ -196,6 +196,7 @@ def build_labelled(request: LabelledRequest) -> list[str]:
         "identity": request.identity,
         "code": request.code,
         "labels": names,
+        "spelled": list(ids),
         "inputs": {split: [source.name for source in sources] for split, sources in request.inputs.items()},
         "splits": {
             s: {
@@ -209,7 +210,8 @@ def build_labelled(request: LabelledRequest) -> list[str]:
             split: {"rows": e.tally.counts.get("read", 0), "dropped": e.tally.dropped, "samples": e.tally.samples}
             for split, e in read.items()
         },
-        "notes": _notes(read, names),
+        "notes": _notes(read, names)
+        + [f"subset keeps only {len(r):,} rows of {s}." for s, r in rows.items() if len(r) == options.subset],
     }
     if request.together:
         with fsspec.open(f"{request.root}/dataset_dict.json", "w") as file:

@@ -25,14 +25,22 @@ class Labelled(datasets.DatasetDict):
     def __fspath__(self) -> str:
         return self.path
 
+    def _counts(self) -> Table:
+        return Table([{"split": split, **found} for split, found in self.record["splits"].items()])
+
+    def __repr__(self) -> str:
+        return f"Labelled({shown(self.path)})\n{self._counts()}" if hasattr(self, "record") else super().__repr__()
+
     def _repr_html_(self) -> str:
         facts = {
             "dataset": shown(self.path),
             "labels": ", ".join(self.record["labels"]),
             "note": "\n".join(self.record["notes"]),
         }
-        counts = Table([{"split": split, **found} for split, found in self.record["splits"].items()])
-        return Table.of({name: value for name, value in facts.items() if value})._repr_html_() + counts._repr_html_()
+        return (
+            Table.of({name: value for name, value in facts.items() if value})._repr_html_()
+            + self._counts()._repr_html_()
+        )
 
 
 def open_labelled(path: str, places: dict[str, str]) -> Labelled:

@@ -28,7 +28,7 @@ def benchmark_sources(options: CorpusOptions) -> list[Source]:
                 "exclude_column and exclude_tokens need a benchmark. Pass it as exclude, or leave them out."
             )
         return []
-    found = [splits_of(item, ReadOptions()) for item in items_of(options.exclude)]
+    found = [splits_of(item, ReadOptions(documents=options.documents)) for item in items_of(options.exclude)]
     return [s for splits in found for s in splits.get("validation", []) + splits.get("test", []) or splits["train"]]
 
 
@@ -38,7 +38,8 @@ def _texts(sources: Sequence[Source], options: CorpusOptions) -> Iterator[str]:
         try:
             yield from read_texts(sources, reading)
         except LmnbError as error:
-            raise LmnbError(f"Cannot read exclude. {error}".replace("text_column", "exclude_column")) from error
+            cause = str(error).replace("text_column", "exclude_column")
+            raise LmnbError(f"Cannot read exclude, which takes no encoding or format. {cause}") from error
 
 # %% ../../nbs/packing/exclusion.ipynb #83034594
 def read_benchmark(sources: Sequence[Source], recipe: Recipe, path: Path) -> tuple[Benchmark, list[str]]:
@@ -59,4 +60,6 @@ def read_benchmark(sources: Sequence[Source], recipe: Recipe, path: Path) -> tup
         f"{short:,} of the {progress.done:,} texts in exclude are shorter than exclude_tokens, so only whole copies "
         "of them were dropped."
     )
-    return benchmark, [note] * bool(short)
+    whole = not recipe.options.documents and any(source.format == "text" for source in sources)
+    lines = 'Each text file in exclude is one text. If it has an item a line, pass documents="line".'
+    return benchmark, [note] * bool(short) + [lines] * whole

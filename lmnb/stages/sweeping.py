@@ -41,7 +41,7 @@ def sweep(options: SweepOptions) -> Comparison:
     for number, trial in enumerate(trials, 1):
         try:
             run = _run(trial, options.out, f"Run {number} of {len(trials)}")
-            runs[run.path] = run
+            runs[run.path], last = run, trial
         except LmnbError as error:
             failures[str(trial)] = str(error)
             notice(f"Run {number} of {len(trials)} ({trial}) failed: {error}")
@@ -52,5 +52,8 @@ def sweep(options: SweepOptions) -> Comparison:
         comparison.warnings.append(
             "Some trials were the same run: the grid repeats a value, or varies what changes no result."
         )
+        notice(f"Warning: {comparison.warnings[-1]}")
+    if len(comparison.groups) == 1:  # nothing differs between its runs, so the grid says which they are
+        comparison.groups[0].settings = {name: value for name, value in last.varied.items() if name != "seed"}
     comparison.failures = failures
     return comparison

@@ -15,7 +15,7 @@ from ..fingerprints import digest
 from ..folders import claim, clear
 from ..hub import quietly
 from ..options import CorpusOptions, ReadOptions, TokenizerKind, TrainTokenizerOptions
-from ..progress import Progress, notice
+from ..progress import Progress, notice, waiting
 from ..settings import read_settings
 from ..text.reading import read_texts
 from ..text.sources import Source
@@ -37,7 +37,7 @@ def _train(options: TrainTokenizerOptions, sources: list[Source]) -> Any:
     if not sample:
         raise LmnbError("There is no text in data to train a tokenizer on. Check the files and text_column.")
     notice(f"Training a {options.kind} tokenizer on {sum(len(text.encode()) for text in sample) / 1e6:.3g} MB of text.")
-    with quietly():
+    with waiting("Training the tokenizer"), quietly():
         hf = trained(options.kind, sample, options.vocab_size)
     if len(hf) < options.vocab_size:
         notice(f"The text is only enough for {len(hf):,} of the {options.vocab_size:,} tokens asked for.")

@@ -106,7 +106,7 @@ class Classification(Objective):
             return {}, {}
         split, order, size = self.splits[name], self.evaluation_order(name), self.options.micro_batch_size or 32
         found = np.empty((len(split), len(self.labels)))
-        with Progress("Testing", len(split), "rows") as progress:
+        with Progress("Testing" if name == "test" else "Finding the mistakes", len(split), "rows") as progress:
             for start in range(0, len(split), size):
                 found[order[start : start + size]] = log_probabilities(model, split.arrays(order[start : start + size]))
                 progress.update(min(start + size, len(split)))

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from ..errors import LmnbError
+from ..errors import LmnbError, plural
 from ..files import atomic, shown, write_json
 from ..folders import clear
 from ..hub import quietly
@@ -29,7 +29,8 @@ from .job import Job
 from .journal import Journal
 from .learner import Learner
 from .loop import fit
-from .models import build_model, scratch_lr, starting_config
+from .models import build_model, starting_config
+from .optimizers import scratch_lr
 from .ranks import first_then_rest, from_first
 from .record import environment, new_record
 from .run import Run
@@ -111,7 +112,7 @@ def _begin(
         record = new_record(job, start, learner)
         clear(folder, ["checkpoints", "metrics.jsonl", "model", "report.ipynb", "tensorboard", "tokenizer"])
         where = f"{learner.ranks} x {learner.device.type}" if learner.ranks > 1 else learner.device
-        notice(f"Training {job.spec.name} for {learner.plan.steps:,} steps on {where}, in {shown(folder)}.")
+        notice(f"Training {job.spec.name} for {plural(learner.plan.steps, 'step')} on {where}, in {shown(folder)}.")
     write_json(folder / "run.json", record)
     if not (folder / "tokenizer").exists():  # exactly as it was, for a replay after the corpus is gone
         with atomic(folder / "tokenizer") as draft:

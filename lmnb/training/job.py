@@ -19,6 +19,7 @@ from ..fingerprints import digest
 from ..folders import claim, slug
 from ..functions import function_digest, load_function
 from ..options import FitOptions, TrainOptions
+from ..progress import notice
 from ..settings import read_settings
 from .causal import CausalLM
 from .classify import Classification
@@ -53,8 +54,8 @@ def _refuse_idle(options: TrainOptions, chosen: type[Objective]) -> None:
             )
     if options.packing == "documents" and options.drop_last:
         raise LmnbError('packing="documents" drops nothing, so drop_last cannot apply. Leave it out.')
-    if options.decay != FitOptions.decay and options.schedule != "wsd":
-        raise LmnbError('decay only applies to schedule="wsd". Pass that too, or leave decay out.')
+    if options.decay_fraction != FitOptions.decay_fraction and options.schedule != "wsd":
+        raise LmnbError('decay_fraction only applies to schedule="wsd". Pass that too, or leave it out.')
 
 
 def objective_of(options: TrainOptions, spec: ModelSpec) -> type[Objective]:
@@ -94,6 +95,8 @@ class Job:
         if not objective.labelled:
             return cls(options, spec, objective, find_data(options, spec.own_tokenizer))
         rows = find_rows(options, spec.own_tokenizer)
+        if options.block_size not in (FitOptions.block_size, rows.max_length):
+            notice(f"block_size has no effect: the rows were prepared with max_length {rows.max_length}.")
         return cls(replace(options, block_size=rows.max_length), spec, objective, rows)
 
     @cached_property

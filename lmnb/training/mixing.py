@@ -20,6 +20,7 @@ from ..fingerprints import digest
 from ..folders import slug
 from ..options import FitOptions, TrainOptions
 from ..packing.corpus import Corpus, is_corpus
+from ..progress import notice
 from ..text.sources import splits_of
 from ..tokenization.own import tokenizer_for
 from ..tokenization.tokenizer import Tokenizer
@@ -111,6 +112,8 @@ def find_data(options: TrainOptions, default_tokenizer: Callable[[], Any]) -> Te
     for name, part in zip(names, weights):
         place = options.corpus_out and os.path.join(options.corpus_out, name)
         texts[name] = find_text(replace(options, data=part, tokenizer=tokenizer, corpus_out=place), default_tokenizer)
+    for name in (name for name, text in texts.items() if "val" not in text.files and options.val_fraction != 0):
+        notice(f"{name} has no validation split, so val_loss leaves it out.")
     if len({text.framed for text in texts.values()}) > 1:
         raise LmnbError("Only some parts of data were prepared with add_special_tokens. Prepare them all alike.")
     return Mix(texts, dict(zip(names, weights.values())))

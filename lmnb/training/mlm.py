@@ -57,9 +57,9 @@ _BERT_LAYERS = ("bert", "roberta", "xlm-roberta", "camembert", "electra")
 
 # %% ../../nbs/training/mlm.ipynb #61912508
 def _words(tokenizer: Tokenizer, tokens: list[int]) -> str:
-    "Tokens as text, or as the vocabulary spells one that is white space or part of a character."
+    "Tokens as text. One that is white space or only part of a character is named."
     texts = (tokenizer.decode([token]).strip() for token in tokens)
-    return " | ".join(t if t and "\ufffd" not in t else piece for t, piece in zip(texts, tokenizer.pieces(tokens)))
+    return " | ".join("(bytes)" if "\ufffd" in text else text or "(space)" for text in texts)
 
 # %% ../../nbs/training/mlm.ipynb #949ac11b
 class MaskedLM(Objective):
@@ -115,7 +115,7 @@ class MaskedLM(Objective):
             gaps = np.flatnonzero(labels != IGNORE).tolist()
             if not gaps:
                 continue
-            gap = next((g for g in gaps if g > 8 and decode([labels[g]]).strip().isalpha()), gaps[0])
+            gap = max(gaps, key=lambda g: (decode([labels[g]]).strip().isalpha(), g > 8))
             ids = np.where(labels == IGNORE, ids, labels)[attention == 1]  # one gap is easier to read than nineteen
             ids[gap] = self.tokenizer.special["mask"]
             scores = model(**on_device({"input_ids": ids[None]}, model.device)).logits[0, gap, : len(self.tokenizer)]

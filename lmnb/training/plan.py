@@ -62,7 +62,7 @@ class Plan:
         if step <= warmup:
             return step / warmup
         done = (step - 1 - warmup) / (self.steps - warmup)
-        decaying = min(self.steps - warmup, math.ceil(round(self.options.decay * self.steps, 6)))
+        decaying = min(self.steps - warmup, math.ceil(round(self.options.decay_fraction * self.steps, 6)))
         factors = {
             "linear": 1 - done,
             "cosine": (1 + math.cos(math.pi * done)) / 2,

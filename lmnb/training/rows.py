@@ -7,6 +7,7 @@ __all__ = ['Rows', 'saved_places', 'find_rows']
 
 # %% ../../nbs/training/rows.ipynb #cd0c572c
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -40,7 +41,7 @@ def saved_places(data: Any) -> dict[str, str]:
     if hasattr(data, "places"):
         return dict(data.places)
     if not isinstance(data, str | os.PathLike) or not (
-        str(data).startswith(("s3://", "gs://")) or os.path.isdir(os.path.expanduser(data))
+        re.match(r"(?!https?:|hf:)\w+://", str(data)) or os.path.isdir(os.path.expanduser(data))
     ):
         return {}
     root = located(data)
@@ -67,7 +68,9 @@ def _opened(places: dict[str, str], path: str) -> Rows:
     )
     about = {
         "path": shown(path),
-        "labelled": {name: record[name] for name in ("identity", "inputs", "splits", "notes")},
+        "labelled": {
+            name: record[name] for name in ("identity", "inputs", "splits", "notes", "spelled") if name in record
+        },
     }
     return Rows(
         splits,

@@ -22,7 +22,7 @@ from .journal import read_metrics
 # %% ../../nbs/training/run.ipynb #b6f7bfeb
 RUN_FORMAT = 1
 # What a record that lacks these settings means by that. With these values they are not part of a folder's name either.
-UNSAID = {"packing": "stream", "optimizer": "adamw", "decay": 0.2}
+UNSAID = {"packing": "stream", "optimizer": "adamw", "decay_fraction": 0.2}
 
 # %% ../../nbs/training/run.ipynb #c7182503
 def _data_tables(about: dict[str, Any], scores: dict[str, float]) -> list[Table]:

@@ -12,16 +12,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from ..errors import Interrupted
+
 # %% ../../nbs/training/stopping.ipynb #09610119
-class Stopped(KeyboardInterrupt):
+class Stopped(Interrupted):
     "Training stopped on request, after a checkpoint. `signal` is the one that asked, or 0 for the time limit."
 
     def __init__(self, message: str, signal: int) -> None:
         super().__init__(message)
         self.signal = signal
-
-    def _render_traceback_(self) -> list[str]:
-        return [str(self)]
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from transformers.utils import cached_file
 
 from ..errors import LmnbError
 from ..hub import hub_commit, offline_hint, quietly
+from ..progress import waiting
 from ..tokenization.loading import load_tokenizer
 from ..tokenization.tokenizer import Tokenizer
 from .naming import ModelSpec
@@ -41,7 +42,7 @@ def _has_weights(source: str) -> bool:
         "pytorch_model.bin.index.json",
     ):
         try:
-            with quietly():
+            with waiting("Fetching the weights"), quietly():
                 if path := cached_file(source, name):
                     shards = (
                         json.loads(Path(path).read_bytes())["weight_map"].values() if name.endswith(".json") else []
