@@ -75,7 +75,7 @@ def _saved(subject: Subject, place: str) -> _Chunks:
         arrays = split.arrays(np.arange(start, min(start + 4096, len(split))))
         yield arrays, [split.record["labels"][label] for label in arrays["labels"]]
 
-
+# %% ../../nbs/analysis/label_scores.ipynb #9ae8851c
 def _raw(subject: Subject, options: EvaluateOptions, read: Examples) -> _Chunks:
     options = with_run_columns(subject, options)
     columns = {name: getattr(options, name) for name in ("label_column", "pair_column")}
