@@ -88,7 +88,7 @@ def _parse(arguments: Sequence[str] | None) -> tuple[str, dict[str, object]]:
 def _print(command: str, result: Any) -> None:
     if command == "evaluate":
         print(result.summary(), file=sys.stderr)
-        print(json.dumps(result, indent=1, ensure_ascii=False))
+        print(json.dumps(result, indent=1))
     elif command in ("sweep", "compare"):
         print(result.scores())
     elif command.startswith(("prepare", "train-")):  # the others end by saying this themselves

@@ -89,7 +89,14 @@ def _label(value: Any, classes: list[str] | None) -> str:
             f"A label is a {type(value).__name__}, {value!r:.40}. lmnb takes one label a row: choose another "
             "label_column."
         )
-    return re.sub(r"^(-?\d+)\.0*$", r"\1", value_text(value).strip())
+    text = (
+        re.sub(r"\d", lambda digit: str(int(digit[0])), text)
+        if (text := value_text(value).strip()).isdecimal()
+        else text
+    )
+    if re.fullmatch(r"-?\d(\.\d+)?[eE][+-]\d\d?", text) and float(text).is_integer():  # as a spreadsheet may save it
+        return str(int(float(text)))
+    return re.sub(r"^(-?\d+)\.0*$", r"\1", text)
 
 # %% ../../nbs/dataset/examples.ipynb #de77f71f
 @dataclass
