@@ -1,14 +1,11 @@
 """How much of the machine's arithmetic a training step uses."""
 
 import time
-from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import Figures
 
-
-def product_rate(folder: Path) -> Figures:
-    """The best rate of a large matrix product, in the precision that training has here."""
+def product_rate() -> float:
+    """The best operations a second of a large matrix product, in the precision that training has here."""
     import torch
 
     from lmnb.training.devices import device_kind, precision_here
@@ -16,13 +13,13 @@ def product_rate(folder: Path) -> Figures:
     dtype = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[precision_here("auto")]
     size, best = 2048 if device_kind() == "cpu" else 8192, 0.0
     left, right, out = torch.randn(3, size, size, dtype=dtype, device=device_kind())
-    for _ in range(5):
+    for _ in range(8):
         start = time.perf_counter()
         for _ in range(4):
             torch.mm(left, right, out=out)
         out[0, 0].item()  # waits for a GPU
         best = max(best, 4 * 2 * size**3 / (time.perf_counter() - start))
-    return {"GFLOP/s": best / 1e9}
+    return best
 
 
 def needed_operations(config: Any, block_size: int, masked: bool) -> float:

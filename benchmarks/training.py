@@ -9,7 +9,7 @@ from typing import Any
 
 import lmnb
 from benchmarks.arithmetic import needed_operations, product_rate
-from benchmarks.harness import Bench, Comparison, Figures, MissingData, Side, gpu, measure
+from benchmarks.harness import Bench, Comparison, Figures, MissingData, Side, gpu
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,6 @@ class Work:
     block_size: int
     steps: int
     warm: int = 2
-    gflops: float = 0
 
 
 def corpus_for(bench: Bench, tokenizer: str) -> Path:
@@ -44,8 +43,11 @@ def _config(work: Work) -> tuple[Any, bool]:
 
 def _rates(work: Work, seconds: float) -> Figures:
     (config, masked), rate = _config(work), work.steps * work.batch_size * work.block_size / seconds
-    operations = needed_operations(config, work.block_size, masked)
-    return {"tokens/s": rate, "% of the product rate": 100 * rate * operations / (work.gflops * 1e9)}
+    operations, best = (
+        needed_operations(config, work.block_size, masked),
+        product_rate(),
+    )  # now: a shared machine drifts
+    return {"tokens/s": rate, "products, GFLOP/s": best / 1e9, "% of that": 100 * rate * operations / best}
 
 
 def with_lmnb(work: Work, folder: Path) -> Figures:
@@ -95,21 +97,19 @@ def with_trainer(work: Work, folder: Path) -> Figures:
     return _rates(work, trainer_seconds(model, rows, collator, folder, work.warm, **arguments))
 
 
-def _steps(bench: Bench, work: Work) -> Comparison:
-    work = replace(work, gflops=measure(product_rate, bench.scratch)["GFLOP/s"])
+def _steps(work: Work) -> Comparison:
     work = replace(work, steps=300, warm=30) if gpu() else work
     sides: dict[str, Side] = {"lmnb": partial(with_lmnb, work), "Trainer": partial(with_trainer, work)}
-    title = f"{work.model}, {work.batch_size} x {work.block_size:,}; products run at {work.gflops:,.0f} GFLOP/s"
-    return Comparison(title, "tokens/s", sides)
+    return Comparison(f"{work.model}, {work.batch_size} x {work.block_size:,}", "tokens/s", sides)
 
 
 def masked(bench: Bench) -> Iterator[Comparison]:
     corpus = corpus_for(bench, "bert-mini")
     for rows in [64, 512] if gpu() else [64]:
-        yield _steps(bench, Work(corpus, "bert-mini", rows, 128, steps=4))
+        yield _steps(Work(corpus, "bert-mini", rows, 128, steps=4))
 
 
 def causal(bench: Bench) -> Iterator[Comparison]:
     corpus = corpus_for(bench, "gpt-mini")
-    yield _steps(bench, Work(corpus, "gpt-mini", 8, 512, steps=3, warm=1))
-    yield _steps(bench, Work(corpus, "gpt-mini", *((64, 512) if gpu() else (1, 6144)), steps=1, warm=1))
+    yield _steps(Work(corpus, "gpt-mini", 8, 512, steps=3, warm=1))
+    yield _steps(Work(corpus, "gpt-mini", 1, 6144, steps=1, warm=1))

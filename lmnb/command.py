@@ -28,7 +28,6 @@ from lmnb.options import (
     TrainTokenizerOptions,
 )
 from .processes import is_first
-from .progress import waiting
 
 # %% ../nbs/command.ipynb #bfa40469
 # Each subcommand's options, and the one that may be given without its flag.
@@ -102,6 +101,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         command, given = _parse(arguments)
         COMMANDS[command][0].of(given)  # a mistake should not wait for torch to load
+        from lmnb.progress import waiting  # --help has no use for tqdm
+
         with waiting("Loading the libraries"):
             function = getattr(lmnb, command.replace("-", "_"))
         result = function(**given)

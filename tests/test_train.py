@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import command, flags, model_file, weights
+from helpers import command, flags, weights
 from transformers import AutoModelForMaskedLM, BertConfig, BertForPreTraining, pipeline
 
 import lmnb
@@ -180,9 +180,9 @@ def test_a_gpu_is_used_in_mixed_precision(precision, small):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("objective", ["mlm", "causal"])
-def test_a_step_never_waits_for_the_gpu(objective, small):
-    learner = make_learner(Job.of(TrainOptions(**small | {"model": model_file(objective), "drop_last": True})), Start())
+def test_a_masked_step_never_waits_for_the_gpu(small):
+    """A decoder's does, once: transformers reads its positions to look for packed documents."""
+    learner = make_learner(Job.of(TrainOptions(**small | {"drop_last": True})), Start())
     learner.step(1)
     torch.cuda.set_sync_debug_mode("error")
     try:

@@ -38,8 +38,6 @@ class CausalLM(Objective):
         return super().suits(config) and not sees_ahead and not config.is_encoder_decoder
 
     def inspect(self, model: Any) -> None:
-        # GPT-2 looks for padding in every batch that has no mask, and the host would wait for the answer.
-        model.base_model.warn_if_padding_and_no_attention_mask = lambda *arguments: None
         ids = torch.from_numpy(self.fixed_batch(1)["input_ids"][:, :8]).to(model.device)
         self.plain = has_plain_head(model, {"input_ids": ids, "use_cache": False}, ids, _next_tokens(ids))
         if self.options.packing == "documents":
