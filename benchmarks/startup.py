@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+import lmnb
 from benchmarks.harness import Bench, Comparison, Figures
 
 
@@ -19,7 +20,14 @@ def python_seconds(arguments: list[str], folder: Path) -> Figures:
 def waiting(bench: Bench) -> Iterator[Comparison]:
     yield Comparison("import lmnb", "seconds", {"lmnb": partial(python_seconds, ["-c", "import lmnb"])})
     yield Comparison("lmnb --help", "seconds", {"lmnb": partial(python_seconds, ["-m", "lmnb", "--help"])})
-    for title, data in (("the books", [str(bench.unpacked("books.jsonl.gz"))]), ("the default text", [])):
-        again = ["-m", "lmnb", "prepare", *data, "--tokenizer", "gpt2", "--out", str(bench.scratch / title)]
+    books, saved = str(bench.unpacked("books.jsonl.gz")), bench.scratch / "gpt2"
+    lmnb.load_tokenizer("openai-community/gpt2").save(saved)
+    requests = {
+        "the books, with a tokenizer in a folder": [books, "--tokenizer", str(saved)],
+        "the books, with a tokenizer on the Hub": [books, "--tokenizer", "openai-community/gpt2"],
+        "the default text, with a tokenizer in a folder": ["--tokenizer", str(saved)],
+    }
+    for title, request in requests.items():
+        again = ["-m", "lmnb", "prepare", *request, "--out", str(bench.scratch / title)]
         python_seconds(again, bench.scratch)
-        yield Comparison(f"Asking again for a corpus of {title}", "seconds", {"lmnb": partial(python_seconds, again)})
+        yield Comparison(f"Asking again for {title}", "seconds", {"lmnb": partial(python_seconds, again)})

@@ -52,7 +52,7 @@ def stamp(path: str | Path) -> list[int]:
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
 
 
-def remembered_digest(path: str | Path, large: int = 64 << 20) -> str:
+def remembered_digest(path: str | Path, large: int = 4 << 20) -> str:
     "`file_digest`, without a second reading of a large file whose stamp is unchanged."
     before = stamp(path)
     if before[0] < large or time.time_ns() - before[2] < 2e9:
