@@ -43,10 +43,8 @@ def _config(work: Work) -> tuple[Any, bool]:
 
 def _rates(work: Work, seconds: float) -> Figures:
     (config, masked), rate = _config(work), work.steps * work.batch_size * work.block_size / seconds
-    operations, best = (
-        needed_operations(config, work.block_size, masked),
-        product_rate(),
-    )  # now: a shared machine drifts
+    operations = needed_operations(config, work.block_size, masked)
+    best = product_rate()  # now, because a shared machine drifts
     return {"tokens/s": rate, "products, GFLOP/s": best / 1e9, "% of that": 100 * rate * operations / best}
 
 
