@@ -5,6 +5,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import nbformat
 import pytest
 from helpers import ROOT, command, flags, write_jsonl
 
@@ -72,7 +73,14 @@ def test_the_page_of_options_is_generated():
     assert (ROOT / "docs/options.md").read_text() == options_page(), "run `make export`"
 
 
+def prose(page):
+    """A notebook's Markdown cells, or a whole page. A link that code writes is checked in the page it is written to."""
+    if page.suffix == ".md":
+        return page.read_text(encoding="utf-8")
+    return "\n".join(cell.source for cell in nbformat.read(page, 4).cells if cell.cell_type == "markdown")
+
+
 def test_links_lead_somewhere():
     for page in [*PAGES, *ROOT.glob("nbs/*.ipynb"), *ROOT.glob("nbs/[a-z]*/*.ipynb")]:
-        links = re.findall(r"\]\(([\w./-]+\.(?:md|ipynb|png|yaml))[#)]", page.read_text(encoding="utf-8"))
+        links = re.findall(r"\]\(([\w./-]+\.(?:md|ipynb|png|yaml))[#)]", prose(page))
         assert [link for link in links if not (page.parent / link).exists()] == [], page
