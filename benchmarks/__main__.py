@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import batches, classification, cluster, preparation, scaling, startup, training
+from benchmarks.curation import speed
 from benchmarks.harness import Bench, MissingData, machine, report
 
 GROUPS = {
@@ -13,6 +14,8 @@ GROUPS = {
     "others": preparation.others,
     "ukrainian": preparation.ukrainian,
     "scaling": scaling.shapes,
+    "curation": speed.against_datatrove,
+    "curation-scaling": speed.tenfold,
     "cluster": cluster.spread,
     "causal": training.causal,
     "nsmc": classification.nsmc,

@@ -61,7 +61,7 @@ def _small_files(texts: list[str], path: Path, count: int) -> Path:
     return path
 
 
-def _tenfold(
+def tenfold(
     bench: Bench, title: str, make: Callable[[Path, int], Path], count: int, call: str = "prepare", **options: Any
 ) -> Comparison:
     sides: dict[str, Side] = {}
@@ -78,10 +78,10 @@ def shapes(bench: Bench) -> Iterator[Comparison]:
     lines = [line[:120] for line in paragraphs]
     for title, texts, count in (("Long documents", chapters, len(chapters)), ("One-line documents", lines, 400_000)):
         title += ", with dedup and shuffle"
-        yield _tenfold(bench, title, partial(_numbered, texts), count, dedup=True, shuffle=True)
-    yield _tenfold(bench, "Lines of one word", _short_lines, 300_000, documents="line")
-    yield _tenfold(bench, "Words that never repeat", _distinct_words, 50_000, documents="line")
-    yield _tenfold(bench, "Labelled rows", partial(_labelled, lines), 1_000_000, "prepare_labelled")
+        yield tenfold(bench, title, partial(_numbered, texts), count, dedup=True, shuffle=True)
+    yield tenfold(bench, "Lines of one word", _short_lines, 300_000, documents="line")
+    yield tenfold(bench, "Words that never repeat", _distinct_words, 50_000, documents="line")
+    yield tenfold(bench, "Labelled rows", partial(_labelled, lines), 1_000_000, "prepare_labelled")
 
     files = _small_files(paragraphs, bench.scratch / "files", 20_000)
     calls = {"made": False, "reused": True}

@@ -21,9 +21,11 @@ from lmnb.options import (
     GROUPS,
     CompareOptions,
     EvaluateOptions,
+    ExportOptions,
     FetchOptions,
     LabelledOptions,
     PrepareOptions,
+    PreviewOptions,
     ReproduceOptions,
     SweepOptions,
     TrainOptions,
@@ -37,6 +39,8 @@ from .signals import exit_status, nothing_to_save
 COMMANDS: dict[str, tuple[type[Options], str]] = {
     "train-tokenizer": (TrainTokenizerOptions, "data"),
     "prepare": (PrepareOptions, "data"),
+    "preview": (PreviewOptions, "data"),
+    "export": (ExportOptions, "corpus"),
     "prepare-labelled": (LabelledOptions, "data"),
     "train": (TrainOptions, "model"),
     "evaluate": (EvaluateOptions, "model"),
@@ -64,7 +68,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=lmnb.__version__)
     commands = parser.add_subparsers(dest="command", required=True)
     for command, (cls, first) in COMMANDS.items():
-        usage = f"lmnb {command} [{first.upper()}] [-f FILE] [--option X ...]"
+        usage = f"lmnb {command} [{first.upper()}]{' [OUT]' * (command == 'export')} [-f FILE] [--option X ...]"
         sub = commands.add_parser(command, help=cls.__doc__, description=cls.__doc__, usage=usage, allow_abbrev=False)
         sub.add_argument("first", nargs="*", metavar=first.upper(), help=f"The same as {_flag(first)}")
         sub.add_argument("--recipe", "-f", metavar="FILE", help="A YAML file of options, which the flags beat")
@@ -85,6 +89,8 @@ def _parse(arguments: Sequence[str] | None) -> tuple[str, dict[str, object]]:
         raise LmnbError(f"lmnb {command} has no option {flag}. {suggest(flag, map(_flag, cls.declared()))}")
     if first == "model" and len(bare) > 1 and not given["data"]:
         bare, given["data"] = bare[:1], bare[1:]
+    if first == "corpus" and len(bare) == 2 and not given["out"]:
+        bare, given["out"] = bare[:1], bare[1]
     if first == "model" and len(bare) > 1:
         raise LmnbError(f'"{bare[1]}" has no flag, and --data is given too. Put its flag before it.')
     if bare and given[first]:
@@ -103,7 +109,11 @@ def _print(command: str, result: Any) -> None:
         print(json.dumps(result, indent=1, allow_nan=False))
     elif command in ("sweep", "compare"):
         print(result.scores())
-    elif command.startswith(("prepare", "train-")):  # the others end by saying this themselves
+    elif command == "preview":
+        print(result)
+    elif command.startswith(("prepare", "train-", "export")):  # the others end by saying this themselves
+        if command == "prepare" and (sheet := result.datasheet()).facts["thresholds"]:
+            print(sheet.funnel(), file=sys.stderr)
         print(result, file=sys.stderr)
     if hasattr(result, "path") and is_rank0():
         print(shown(result.path))
@@ -131,11 +141,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return int(not getattr(result, "identical", True) or bool(getattr(result, "failures", None)))
 
 # %% ../nbs/top/02_command.ipynb #cd200db8
+_BASES: dict[str, type[Options]] = {"sweep": TrainOptions, "fetch": TrainOptions, "preview": PrepareOptions}
+
+
 def _rows(name: str) -> list[str]:
     takers: dict[str, list[str]] = {}
     for command, (cls, _) in COMMANDS.items():
-        spec, of_train = cls.declared().get(name), TrainOptions.declared().get(name)
-        if spec and not (command in ("sweep", "fetch") and spec is of_train):
+        if (spec := cls.declared().get(name)) and spec is not _BASES.get(command, Options).declared().get(name):
             default = "" if spec.default is None else f"`{json.dumps(spec.default)}`".replace('"', "")
             takers.setdefault(f"{default} | {spec.metadata['help']}", []).append(command.replace("-", "_"))
     return [f"| `{name}` | {meaning} | {', '.join(functions)} |" for meaning, functions in takers.items()]
@@ -147,8 +159,8 @@ An option has one name as a Python keyword, a papermill parameter, a recipe key 
 `block_size` or `--block-size`. Every function also takes `recipe` (`-f`), which is a YAML file of options. What you
 pass beats the recipe, the recipe beats `settings.ini`, and that beats the default.
 
-`sweep` and `fetch` also take every option of `train`, so that one recipe serves all three. `make export` writes this
-page from [the definitions](../nbs/basics/14_options.ipynb).
+`sweep` and `fetch` take every option of `train`, and `preview` those of `prepare`, so that one recipe serves them.
+`make export` writes this page from [the definitions](../nbs/basics/15_options.ipynb).
 
 ## Most often needed
 

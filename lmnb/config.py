@@ -161,9 +161,13 @@ def read_settings() -> Project:
     return Project(path.parent, {name: value for name, value in values.items() if value}, presets)
 
 # %% ../nbs/basics/13_config.ipynb #7ba6ec85
-def option(default: Any, help: str, within: str | None = None, identity: bool = True) -> Any:
-    "A field. `within` is an interval such as `(0, 1]`; `identity` is false if the option cannot change the result."
-    return field(default=default, metadata={"help": help, "within": within, "identity": identity})
+def option(
+    default: Any, help: str, within: str | None = None, identity: bool = True, parse: Callable[[Any], Any] | None = None
+) -> Any:
+    """A field. `within` is an interval such as `(0, 1]`; `identity` is false if the option cannot change the result.
+
+    `parse` takes the place of `convert`, for a value that has more shape than a type can say."""
+    return field(default=default, metadata={"help": help, "within": within, "identity": identity, "parse": parse})
 
 
 def place(help: str, bucket: bool = False) -> Any:
@@ -186,6 +190,8 @@ def _example(spec: Field) -> object:
 
 def _checked(spec: Field, value: Any) -> Any:
     remember_addresses(value)
+    if value is not None and (parse := spec.metadata.get("parse")):
+        return parse(value)
     try:
         value = spec.default if value is None else convert(value, spec.type)
     except ValueError:

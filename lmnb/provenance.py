@@ -4,10 +4,11 @@
 
 # %% auto #0
 __all__ = ['VERSION', 'PACKAGE', 'require_fresh_export', 'code_digest', 'CodeVersion', 'code_version', 'function_digest',
-           'load_function']
+           'load_function', 'storable', 'was_in_memory', 'relocated']
 
 # %% ../nbs/basics/10_provenance.ipynb #211dee7a
 import functools
+import glob
 import hashlib
 import importlib
 import inspect
@@ -27,7 +28,8 @@ from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NotRequired, TypedDict
 
-from .errors import LmnbError, first_line
+from .errors import LmnbError, first_line, redact
+from .files import shown
 from .fingerprints import digest, file_digest, is_settled, stamp
 
 # %% ../nbs/basics/10_provenance.ipynb #60450fe5
@@ -233,3 +235,39 @@ def load_function(spec: Any, option: str) -> Any:
     if not callable(found):
         raise LmnbError(f"{option}={spec!r} is a {type(found).__name__}, not a function. Name a function.")
     return found
+
+# %% ../nbs/basics/10_provenance.ipynb #5d351f66
+def storable(value: Any) -> Any:
+    "An option's value as JSON can hold it, without secrets."
+    if isinstance(value, list | tuple):
+        return [storable(item) for item in value]
+    if isinstance(value, str):
+        return redact(value)
+    if value is None or isinstance(value, int | float):
+        return value
+    if type(value) is dict and all(isinstance(item, str | int | float) for item in value.values()):
+        return {storable(name): item for name, item in value.items()}
+    if isinstance(value, os.PathLike) or hasattr(value, "path"):
+        return shown(getattr(value, "path", value))
+    return f"<{getattr(value, '__name__', type(value).__name__)}>"
+
+
+def was_in_memory(stored: Any) -> bool:
+    "Whether a `storable` value has only the name of something, which cannot be had again from it."
+    if isinstance(stored, list):
+        return any(map(was_in_memory, stored))
+    return isinstance(stored, str) and stored.startswith("<") and stored.endswith(">")
+
+# %% ../nbs/basics/10_provenance.ipynb #fbcf684d
+def relocated(value: Any, home: str) -> Any:
+    "`value`, with each path that exists in the folder `home` and not here made to count from there."
+    if isinstance(value, list):
+        return [relocated(item, home) for item in value]
+    if type(value) is dict:
+        return {name: relocated(item, home) for name, item in value.items()}
+    if not isinstance(value, str) or "://" in value:
+        return value
+    path, colon, name = value.partition(":")  # a function is file.py:name
+    there = os.path.join(home, path)
+    exists = [os.path.exists(place) or bool(glob.glob(place, recursive=True)) for place in (path, there)]
+    return there + colon + name if exists == [False, True] else value

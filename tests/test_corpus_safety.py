@@ -20,7 +20,8 @@ from helpers import ROOT, command, stored_bytes, write_jsonl
 
 import lmnb
 from lmnb import LmnbError
-from lmnb.packing import building, deduplication, tasks
+from lmnb.curation import sorting
+from lmnb.packing import building, tasks
 from lmnb.text.sources import Reader
 
 TOKENIZER = ROOT / "tests/fixtures/c56e4d6/tokenizer"
@@ -252,7 +253,7 @@ FULL = partial(OSError, errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 @pytest.mark.slow
 def test_a_full_disk_at_any_write_says_so_and_keeps_the_old_corpus(prepare, monkeypatch):
-    monkeypatch.setattr(deduplication.in_key_order, "__defaults__", (1400, 0))
+    monkeypatch.setattr(sorting.in_key_order, "__defaults__", (1400, 0))
     write_jsonl("test.jsonl", TEXTS[:2])
     call = partial(prepare, overwrite=True, dedup=True, shuffle=True, exclude="test.jsonl")
     old, new = prepare(out="old").fingerprint, call(out="new").fingerprint

@@ -16,7 +16,7 @@ from helpers import command, documents, stored_bytes
 
 import lmnb
 from lmnb import LmnbError
-from lmnb.packing import deduplication
+from lmnb.curation import sorting
 from lmnb.packing import workers as pool
 
 OPTIONS = {"tokenizer": "gpt2", "dedup": True, "shuffle": True, "metadata": {"n": "n: {}"}}
@@ -46,7 +46,7 @@ def started(large, prelude=""):
 
 def test_processes_and_buckets_on_disk_give_the_same_bytes(large, expected, monkeypatch):
     monkeypatch.setattr(pool, "PATIENCE", 0)
-    monkeypatch.setattr(deduplication.in_key_order, "__defaults__", (50_000, 0))
+    monkeypatch.setattr(sorting.in_key_order, "__defaults__", (50_000, 0))
     shortest = 3
     corpus = lmnb.prepare(large, workers=3, keep=lambda text: len(text) > shortest, **OPTIONS)
     assert stored_bytes(corpus) == stored_bytes(expected)

@@ -106,8 +106,8 @@ def test_every_public_name_exists_and_no_module_hides_one():
     assert not {path.stem for path in (ROOT / "lmnb").iterdir()} & set(lmnb.__all__)
 
 
-CHAPTERS = ["basics", "text", "tokenization", "filters", "packing", "dataset", "models", "objectives", "training"]
-CHAPTERS += ["analysis"]
+CHAPTERS = ["basics", "text", "tokenization", "filters", "curation", "packing", "exporting", "dataset", "models"]
+CHAPTERS += ["objectives", "training", "analysis"]
 
 
 def book_order():

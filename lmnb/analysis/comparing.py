@@ -107,6 +107,7 @@ def settings_of(run: Run) -> dict[str, tuple[Any, Any]]:
     for name in ("keep", "exclude", "val_data"):
         keys = [key for key in _made_with(run, f"{name}_digest") if key not in (None, digest([]))]
         found[name] = (keys, settings[name])
+    found["clean"] = ([settings["clean"], list(filter(None, _made_with(run, "clean_digest")))], settings["clean"])
     code = run.environment["code"]
     return found | {"code": (code["digest"], code.get("commit", code["version"])[:7])}
 

@@ -176,10 +176,12 @@ def with_common_text(trials: list[Trial]) -> tuple[list[Trial], Path | None]:
         return trials, None
     sources, held_already = _sources(trials)
     defaults: dict[str, Any] = dict.fromkeys(varied & {"clean", "data_seed", "val_fraction"})
+    if trials[0].options.clean not in ("none", "encoding", "ftfy"):  # exclude cleans it, and twice may not be as once
+        defaults["clean"] = None
     path = _saved(sources, held_already, replace(trials[0].options, **defaults))
     notice(f"The runs prepare their text differently, so all are scored on {shown(path)}.")
     recut = varied & ({"data", *ReadOptions.declared()} - {"clean", "data_seed", "special_tokens"})
-    by_tokens = recut or any(trial.options.exclude for trial in trials)
+    by_tokens = recut or any(trial.options.exclude or trial.options.dedup == "near" for trial in trials)
 
     def excluding(options: TrainOptions) -> TrainOptions:
         tokens = options.exclude_tokens if by_tokens else 0

@@ -16,7 +16,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ..artifacts import slug
 from ..config import convert, refuse_unused
@@ -33,21 +33,25 @@ from ..fingerprints import digest, remembered_digest
 from ..options import CorpusOptions, DataOptions, LabelledOptions, LabelOptions, OverlapOptions, PrepareOptions
 from ..packing.building import corpus_for
 from ..packing.corpus import Corpus, is_corpus
+from ..packing.curated_tokenizer import corpus_tokenizer
+from ..packing.report import Manifest
 from ..progress import notice
 from ..text.sources import splits_of
 from ..tokenization.loading import load_tokenizer, with_separator
-from ..tokenization.training import tokenizer_for
 
 # %% ../../nbs/dataset/19_finding.ipynb #e77cb416
 def corpus_data(corpus: Corpus) -> TokenData:
     "A corpus that lmnb made, as data."
-    manifest = corpus.manifest
+    manifest = {name: value for name, value in corpus.manifest.items() if name not in ("datasheet", "asked")}
     return TokenData(
         tokenizer=corpus.tokenizer,
         fingerprint=corpus.fingerprint,
-        about={"path": shown(corpus.path), "manifest": manifest | {"samples": {}, "tokens_per_char": {}}},
-        files={split: path for split, path in corpus.files.items() if manifest["splits"][split]["tokens"]},
-        framed=manifest["settings"]["add_special_tokens"],
+        about={
+            "path": shown(corpus.path),
+            "manifest": cast(Manifest, manifest | {"samples": {}, "tokens_per_char": {}}),
+        },
+        files={split: path for split, path in corpus.files.items() if corpus.manifest["splits"][split]["tokens"]},
+        framed=corpus.manifest["settings"]["add_special_tokens"],
     )
 
 # %% ../../nbs/dataset/19_finding.ipynb #a0856210
@@ -160,7 +164,7 @@ def _shared_tokenizer(parts: list[Any], options: DataOptions, default: Callable[
         ours = (corpus for part in parts if is_corpus(part) and not (corpus := Corpus(part)).foreign)
         return next((corpus.tokenizer for corpus in ours), None) or default()
     sources = [source for part in parts if not is_tokenized(part) for source in splits_of(part, options)["train"]]
-    return tokenizer_for(options.tokenizer, options, sources)
+    return corpus_tokenizer(options.tokenizer, options, sources)
 
 # %% ../../nbs/dataset/19_finding.ipynb #fbecb9d7
 def _names(parts: list[Any]) -> list[str]:

@@ -70,6 +70,7 @@ from ..options import LabelledOptions
 from ..packing.building import check_unknowns
 from ..progress import notice
 from ..provenance import code_digest
+from ..text.cleaning_steps import cleaning_identity
 from ..text.documents import Reading, columns_of
 from ..text.earlier_fingerprints import updating
 from ..text.files import reaching
@@ -142,6 +143,10 @@ class LabelledRequest:
 
     @classmethod
     def of(cls, options: LabelledOptions) -> "LabelledRequest":
+        if options.dedup == "near":
+            raise LmnbError(
+                'dedup="near" is for a corpus: two similar rows may differ in their label. Pass dedup=True.'
+            )
         inputs, benchmark = _inputs(options), benchmark_sources(options)
 
         def columns(rows: list[Any]) -> Any:
@@ -172,6 +177,7 @@ class LabelledRequest:
     @cached_property
     def identity(self) -> Identity:
         return self.options.values(LabelledOptions, identity=True) | {
+            **cleaning_identity(self.options.clean),
             **self.digests(),
             "card_digest": digest(self.card_classes) if self.card_classes else None,
             "tokenizer_digest": self.given_tokenizer.hf_fingerprint,

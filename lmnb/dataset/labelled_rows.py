@@ -24,7 +24,8 @@ from ..options import LabelledOptions, ReadOptions
 from ..randomness import key_of, permuted
 from ..tables import clipped
 from ..text.batches import refuse
-from ..text.cleaning import cleaned, value_text
+from ..text.cleaning import value_text
+from ..text.cleaning_steps import clean_texts, loaded_steps
 from lmnb.text.documents import (
     TEXT_NAMES,
     Broken,
@@ -162,7 +163,7 @@ def column_notes(rows: Sequence[Mapping[str, Any]], columns: Columns, options: L
 def _second_texts(documents: list[Document], column: str | None, options: ReadOptions) -> list[str]:
     "The cleaned second text of each document, which is empty where it is broken. Without a `column` there are none."
     texts = [text_of(value_of(document.fields, column), column) for document in documents] if column else []
-    return cleaned(["" if isinstance(text, Broken) else text for text in texts], options.clean)
+    return clean_texts(["" if isinstance(text, Broken) else text for text in texts], options.clean)
 
 
 def _labels(documents: list[Document], column: str, classes: list[str] | None) -> list[str]:
@@ -175,7 +176,9 @@ def _sorted_out(
     documents: list[Document], columns: Columns, classes: list[str] | None, options: ReadOptions
 ) -> dict[str, list[Example]]:
     "The examples in `documents`: those with no text, those with no label, and those that are kept."
-    texts = cleaned([document.text for document in documents], options.clean)
+    if "repeated_lines" in loaded_steps(options.clean):
+        raise LmnbError("repeated_lines is for the pages of a corpus, not for labelled rows. Leave it out of clean.")
+    texts = clean_texts([document.text for document in documents], options.clean)
     pairs, labels = _second_texts(documents, columns.pair, options), _labels(documents, columns.label, classes)
     found: dict[str, list[Example]] = {"no text": [], "no label": [], "kept": []}
     for (_, fields, source, place), text, pair, label in zip_longest(documents, texts, pairs, labels):

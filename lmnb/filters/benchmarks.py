@@ -9,6 +9,7 @@ __all__ = ['benchmark_sources', 'read_benchmark']
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 
@@ -31,22 +32,24 @@ def benchmark_sources(options: OverlapOptions) -> list[Source]:
     return [source for item in items_of(options.exclude) for source in benchmark_of(item, reading)]
 
 # %% ../../nbs/filters/04_benchmarks.ipynb #f4a8714a
-def _benchmark_texts(sources: Sequence[Source], options: OverlapOptions) -> Iterator[str]:
+def _benchmark_texts(sources: Sequence[Source], options: OverlapOptions, lines: Path | None = None) -> Iterator[str]:
     for column in options.exclude_column.split(",") if options.exclude_column else [""]:
         reading = ReadOptions(text_column=column.strip() or None, clean=options.clean, on_error=options.on_error)
         try:
-            yield from read_texts(sources, reading)
+            yield from read_texts(sources, reading, lines)
         except LmnbError as error:
             cause = str(error).replace("text_column", "exclude_column")
             cause = re.sub(r"If the file has a legacy encoding.*", "Save it as UTF-8.", cause)
             raise LmnbError(f"Cannot read exclude, which takes no encoding or format. {cause}") from error
 
 # %% ../../nbs/filters/04_benchmarks.ipynb #d02a88af
-def read_benchmark(sources: Sequence[Source], options: OverlapOptions) -> tuple[Benchmark, list[str]]:
-    "The benchmark in `sources`, and notes for the record."
+def read_benchmark(
+    sources: Sequence[Source], options: OverlapOptions, lines: Path | None = None
+) -> tuple[Benchmark, list[str]]:
+    "The benchmark in `sources`, and notes for the record. It is cleaned as the documents are, of the same `lines`."
     hashes, notes, long = [], [], 0
     with Progress("Reading the benchmark", None, "texts") as progress:
-        texts = progress.counting(_benchmark_texts(sources, options))
+        texts = progress.counting(_benchmark_texts(sources, options, lines))
         while some := list(islice(texts, 256)):
             hashes.append(whole_hashes(some, options.exclude_tokens))
             for ngrams in ngrams_of(some, options.exclude_tokens):

@@ -11,10 +11,12 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from ..errors import plural
 from ..tables import clipped
 from ..text.batches import Documents
-from ..text.documents import Document
+from ..text.documents import Broken, Document
 
 # %% ../../nbs/filters/01_tally.ipynb #088aaf83
 def _add(total: dict[str, Any], more: dict[str, Any]) -> None:
@@ -27,9 +29,7 @@ EXCERPTS = 400
 
 
 @dataclass
-class Tally:
-    "What happened to some documents: how many were read, kept and dropped, and why."
-
+class _Sums:
     counts: dict[str, int] = field(default_factory=dict)  # such as the documents read and kept
     seconds: dict[str, float] = field(default_factory=dict)  # by stage of the work
     dropped: dict[str, dict[str, int]] = field(default_factory=dict)  # documents and tokens, by reason
@@ -37,12 +37,18 @@ class Tally:
     spans: dict[str, list[float]] = field(default_factory=dict)  # the range that a filter measured in its drops
     tokens_per_char: dict[str, int] = field(default_factory=dict)  # a histogram of documents, by whole hundredths
     excerpts: dict[str, str] = field(default_factory=dict)  # a sample of the kept text, by the number that drew each
+    measures: dict[str, dict[str, int]] = field(default_factory=dict)  # more such histograms, by what was measured
+    funnel: dict[str, dict[str, dict[str, int]]] = field(default_factory=dict)  # documents and bytes by source and step
 
     def count(self, **amounts: int) -> None:
         _add(self.counts, {name: int(amount) for name, amount in amounts.items()})
 
-    def histogram(self, counts: dict[str, int]) -> None:
-        _add(self.tokens_per_char, counts)
+    def counts_of(self, kind: str) -> dict[str, int]:
+        "The counts whose names start with the word `kind`, by the rest of their names."
+        return {name.removeprefix(f"{kind} "): n for name, n in self.counts.items() if name.startswith(f"{kind} ")}
+
+    def histogram(self, counts: dict[str, int], measure: str | None = None) -> None:
+        _add(self.measures.setdefault(measure, {}) if measure else self.tokens_per_char, counts)
 
     def span(self, reason: str, low: float, high: float) -> None:
         known = self.spans.get(reason, [low, high])
@@ -61,28 +67,72 @@ class Tally:
         if documents:
             _add(self.dropped.setdefault(reason, {}), {"documents": int(documents), "tokens": int(tokens)})
 
-    def drop_documents(self, reason: str, documents: Documents | Sequence[Document], tokens: int = 0) -> None:
+    def flow(self, source: str, step: str, documents: int, bytes: int) -> None:
+        "Note what `step` took away from `source`; or what was there, if the step is `read`."
+        _add(
+            self.funnel.setdefault(source, {}).setdefault(step, {}), {"documents": int(documents), "bytes": int(bytes)}
+        )
+
+# %% ../../nbs/filters/01_tally.ipynb #ad3a25b9
+@dataclass
+class Tally(_Sums):
+    "What happened to some documents: how many were read, kept and dropped, and why."
+
+    def drop_documents(
+        self, reason: str, documents: Documents | Sequence[Document], tokens: int = 0, found: Sequence[str] = ()
+    ) -> None:
         "Count `documents` as dropped, and keep samples of them."
-        self.drop(reason, len(documents), tokens)
-        self.sample(reason, [{"where": f"{d.source}:{d.place}", "text": clipped(d.text)} for d in islice(documents, 5)])
+        batch = documents if isinstance(documents, Documents) else Documents.of(documents)
+        self.drop(reason, len(batch), tokens)
+        self.flow_of(reason, batch)
+        samples = [{"where": f"{d.source}:{d.place}", "text": clipped(d.text)} for d in islice(batch, 5)]
+        for sample, finding in zip(samples, found):
+            sample["text" if reason == "exclude" else "found"] = clipped(
+                finding
+            )  # of an overlap, the part that matched
+        self.sample(reason, samples)
+
+    def keep_documents(self, documents: Documents) -> None:
+        "Count `documents`, which have passed every filter."
+        self.count(kept=len(documents))
+
+    def drop_broken(self, broken: Broken) -> None:
+        self.count(read=1)
+        self.drop("broken", 1)
+        self.sample("broken", [{"text": broken.problem}])
+        for step in ("read", "broken"):
+            self.flow(broken.known.source if broken.known else "", step, 1, 0)
+
+    def flow_of(self, step: str, documents: Documents, sizes: np.ndarray | None = None) -> None:
+        "Note that `step` took away these `documents`, or only so many bytes from each."
+        amounts = documents.sizes if sizes is None else sizes
+        for source, rows in documents.by_source():
+            self.flow(source, step, len(amounts[rows]) * (sizes is None), amounts[rows].sum())
 
     def add(self, other: "Tally") -> None:
         "Take in the tally of the documents that come next."
         _add(self.counts, other.counts)
         _add(self.seconds, other.seconds)
-        self.histogram(other.tokens_per_char)
         self.excerpt(other.excerpts)
+        for measure, counts in [(None, other.tokens_per_char), *other.measures.items()]:
+            self.histogram(counts, measure)
         for reason, (low, high) in other.spans.items():
             self.span(reason, low, high)
         for reason, amounts in other.dropped.items():
             self.drop(reason, **amounts)
         for kind, examples in other.samples.items():
             self.sample(kind, examples)
+        for source, steps in other.funnel.items():
+            for step, amounts in steps.items():
+                self.flow(source, step, **amounts)
 
 # %% ../../nbs/filters/01_tally.ipynb #6915064a
+_STATES = ("broken", "empty", "duplicate", "near_duplicate")
+
+
 def drops_line(read: int, dropped: dict[str, dict[str, int]], noun: str = "document") -> str:
     "A sentence that counts the drops by reason, or nothing if there are none."
     counts = sorted(((amounts["documents"], reason) for reason, amounts in dropped.items()), reverse=True)
-    options = ("keep", "exclude", "min_", "max_")
-    phrases = [f"{count:,} {'by ' * reason.startswith(options)}{reason}" for count, reason in counts]
+    by_filter = {reason for _, reason in counts if reason not in _STATES and " " not in reason}
+    phrases = [f"{count:,} {'by ' * (reason in by_filter)}{reason}" for count, reason in counts]
     return f"Dropped {sum(n for n, _ in counts):,} of {plural(read, noun)}: {', '.join(phrases)}." if counts else ""

@@ -14,6 +14,7 @@ import struct
 from collections.abc import Callable, Iterator
 from copy import copy
 from functools import cache, cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -21,10 +22,11 @@ import numpy as np
 
 from ..artifacts import Correction, Kind, faults
 from ..calls import once_per_call
+from ..curation.datasheet import DataSheet
 from ..errors import LmnbError, suggest
 from ..files import read_record, shown
 from ..fingerprints import digest, file_digest, remembered_digest
-from .report import Manifest, charts, summary
+from .report import Manifest, charts, datasheet_of, summary
 from ..progress import notice, waiting
 from ..tables import Table
 from ..text.file_names import held_out_faults
@@ -152,7 +154,8 @@ CORPORA = Kind[Manifest](
     "corpora",
     ("manifest.json",),
     draft=".partial/request.json",
-    added={"exclude_digest": None, "exclude_column": None, "exclude_tokens": 32, "special_tokens": "text"},
+    added={"exclude_digest": None, "exclude_column": None, "exclude_tokens": 32, "special_tokens": "text"}
+    | {"line_repeats": 5, "language": None, "language_threshold": 0.5, "quality": False, "near_threshold": 0.7},
     corrections=(
         Correction(
             "counted exclude_tokens with the tokenizer, which made them far shorter in some scripts", _has_ngrams
@@ -297,6 +300,14 @@ class Corpus:
     def plot(self) -> Any:
         "The lengths of the documents, and their tokens per character."
         return charts([self.lengths(split) for split in self.files], self.manifest)
+
+    def datasheet(self) -> DataSheet:
+        "What each step took away, where the thresholds lie, and some of the rejects."
+        return datasheet_of(self.manifest)
+
+    def export(self, path: str | os.PathLike, dropped: str | os.PathLike | None = None, **options: Any) -> Any:
+        "Write the kept documents to `path` as cleaned text, and the others to `dropped`. See `lmnb.export`."
+        return import_module("lmnb").export(self, path, dropped=dropped, **options)  # a stage, so not imported above
 
     def __fspath__(self) -> str:
         return str(self.path)

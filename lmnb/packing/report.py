@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Input', 'Packed', 'TokenizerSummary', 'Manifest', 'accounts', 'first_notes', 'summary', 'file_uses',
-           'dropped_samples', 'cleaning_samples', 'timings', 'share_kept', 'thresholds', 'charts']
+           'dropped_samples', 'cleaning_samples', 'datasheet_of', 'timings', 'share_kept', 'thresholds', 'charts']
 
 # %% ../../nbs/packing/01_report.ipynb #2473496a
 from collections.abc import Sequence
@@ -13,6 +13,9 @@ from typing import Any, NotRequired, TypedDict
 import numpy as np
 
 from ..artifacts import Record
+from ..curation.datasheet import DataSheet, Facts, changes_table, facts_of
+from ..filters.tally import Tally
+from ..options import CorpusOptions
 from ..provenance import CodeVersion
 from ..tables import Table
 
@@ -62,6 +65,10 @@ class Manifest(Record, Packed):
     tokens_per_char: dict[str, int]  # a histogram, in hundredths
     notes: list[str]
     seconds: dict[str, float]
+    datasheet: NotRequired[Facts]
+    asked: NotRequired[
+        dict[str, Any]
+    ]  # the inputs and functions as they were named, and the folder that they count from
 
 # %% ../../nbs/packing/01_report.ipynb #8579963e
 def accounts(manifest: Manifest) -> Table:
@@ -128,7 +135,7 @@ def file_uses(manifest: Manifest, limit: int = 20) -> Table:
 # %% ../../nbs/packing/01_report.ipynb #5f7defc8
 def dropped_samples(manifest: Manifest) -> Table:
     "The first few documents that were dropped for each reason."
-    samples = {reason: found for reason, found in manifest["samples"].items() if reason != "cleaned"}
+    samples = {reason: found for reason, found in manifest["samples"].items() if not reason.startswith("cleaned")}
     return Table(
         [{"reason": reason, "where": "", **sample} for reason, found in samples.items() for sample in found],
         "Nothing was dropped.",
@@ -137,9 +144,16 @@ def dropped_samples(manifest: Manifest) -> Table:
 # %% ../../nbs/packing/01_report.ipynb #31e0c615
 def cleaning_samples(manifest: Manifest) -> Table:
     "The first few documents that cleaning changed, before and after."
-    return Table(
-        manifest["samples"].get("cleaned", []), f"Nothing was changed; clean is {manifest['settings']['clean']}."
-    )
+    by_step = {kind: found for kind, found in manifest["samples"].items() if kind.startswith("cleaned by")}
+    rows = manifest["samples"].get("cleaned", []) + changes_table(by_step, 5).rows
+    return Table(rows, f"Nothing was changed; clean is {manifest['settings']['clean']}.")
+
+
+def datasheet_of(manifest: Manifest) -> DataSheet:
+    if "datasheet" in manifest:
+        return DataSheet(manifest["datasheet"], manifest["samples"])
+    older = "This corpus was stored without a funnel. The card of its export has one."
+    return DataSheet(facts_of(CorpusOptions(), Tally()), manifest.get("samples", {}), [older])
 
 # %% ../../nbs/packing/01_report.ipynb #56738a56
 def timings(manifest: Manifest) -> Table:

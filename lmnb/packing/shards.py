@@ -7,6 +7,7 @@ __all__ = ['DOCUMENT', 'NFS_SECONDS', 'appears', 'vanished', 'Shard', 'origin_of
 
 # %% ../../nbs/packing/03_shards.ipynb #4d640347
 import hashlib
+import io
 import json
 import os
 import pickle
@@ -14,8 +15,9 @@ import struct
 import time
 import uuid
 import zlib
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import reduce
 from pathlib import Path
 from types import SimpleNamespace
@@ -38,7 +40,7 @@ DOCUMENT = np.dtype(
 )
 
 # %% ../../nbs/packing/03_shards.ipynb #083ee501
-_HEADER = struct.Struct("<IQQQ")  # the checksum, then the sizes of the tally, the table and the ids
+_HEADER = struct.Struct("<IQQQQQ")  # the checksum, then the size of each part
 
 
 def _checksum(parts: list[bytes]) -> int:
@@ -75,10 +77,22 @@ class Shard:
     path: Path
     dtype: np.dtype
     given_val: bool = False
+    lines_before: int = 0  # what to add to its line numbers, if it is from the middle of a file
 
-    def write(self, tally: Tally, table: np.ndarray, ids: Ids, origin: bytes = b"") -> None:
+    def write(
+        self,
+        tally: Tally,
+        table: np.ndarray,
+        ids: Ids,
+        origin: bytes = b"",
+        sources: Sequence[tuple[str, int]] = (),
+        details: np.ndarray | None = None,
+    ) -> None:
+        np.save(saved := io.BytesIO(), np.zeros(0) if details is None else details)
+        counted = json.dumps({spec.name: getattr(tally, spec.name) for spec in fields(Tally)}).encode()
         arrays = np.ascontiguousarray(table), np.ascontiguousarray(ids.flat, self.dtype)
-        parts: list[Any] = [json.dumps(vars(tally)).encode(), *(array.view(np.uint8).data for array in arrays)]
+        parts: list[Any] = [counted, *(array.view(np.uint8).data for array in arrays)]
+        parts += [json.dumps(sources).encode(), saved.getbuffer()]
         with atomic(self.path, durable=False) as draft, open(draft, "wb") as file:
             file.writelines([_HEADER.pack(_checksum([*parts, origin]), *map(len, parts)), *parts, origin])
 
@@ -108,6 +122,13 @@ class Shard:
 
     def ids(self) -> Ids:
         return Ids(np.frombuffer(self._part(2), self.dtype), self.table()["length"].astype(np.int64))
+
+    def sources(self) -> list[tuple[str, int]]:
+        "Each source in turn, with the number of documents that are from it."
+        return list(map(tuple, json.loads(self._part(3))))
+
+    def details(self) -> np.ndarray:
+        return np.load(io.BytesIO(self._part(4)))
 
 # %% ../../nbs/packing/03_shards.ipynb #8d451f46
 def origin_of(inputs: Any) -> bytes:

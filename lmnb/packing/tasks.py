@@ -82,7 +82,7 @@ def _made(job: Job, shard: Shard, chunks: Chunks, origin: bytes | None) -> Done:
     # Validation text that the user gave may well be the benchmark itself.
     pipeline = replace(job.pipeline, benchmark=None) if shard.given_val else job.pipeline
     origin = origin or origin_of([chunks, job.origin])
-    tally = shard.tally() if shard.is_whole(origin) else make_shard(pipeline, chunks, shard, origin)
+    tally = shard.tally() if shard.is_whole(origin) else (pipeline.make or make_shard)(pipeline, chunks, shard, origin)
     return Done([shard], sum(chunk.size for chunk, _ in chunks), tally)
 
 # %% ../../nbs/packing/11_tasks.ipynb #e078047c
@@ -177,7 +177,7 @@ class Gathered:
             key = "text" if kind == "broken" else "where"
             for sample in (sample for sample in samples if key in sample):
                 sample[key] = self._true(sample[key])
-        self.shards += done.shards
+        self.shards += [replace(shard, lines_before=self.lines) for shard in done.shards]
         self.size += done.size
         self.tally.add(done.tally)
         if receipt := done.receipt:

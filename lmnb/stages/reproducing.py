@@ -28,6 +28,7 @@ from ..options import CorpusOptions, FitOptions, ReproduceOptions, TrainOptions
 from ..packing.corpus import Corpus, is_corpus
 from ..packing.report import Manifest
 from ..progress import notice
+from ..provenance import was_in_memory
 from .training import train
 from ..text.archives import files_at
 from ..training.capture import graphs_for
@@ -75,7 +76,9 @@ def _data_options(run: Run, options: ReproduceOptions) -> dict[str, Any]:
     if manifest := record["data"].get("manifest"):
         if options.data is None and (corpus := _stored_corpus(record["data"], run)):
             return {"model": given["model"], "data": corpus}
-        given |= {name: value for name, value in manifest["settings"].items() if name in CorpusOptions.declared()}
+        settings = {name: value for name, value in manifest["settings"].items() if name in CorpusOptions.declared()}
+        own_steps = was_in_memory(settings["clean"]) and given["clean"] != "none"  # the settings have only their names
+        given |= settings | ({"clean": given["clean"]} if own_steps else {})
         if given["data"] == stored or is_corpus(given["data"]):
             given |= _named_in(manifest, run)
     elif mix := record["data"].get("mix"):
@@ -85,7 +88,7 @@ def _data_options(run: Run, options: ReproduceOptions) -> dict[str, Any]:
         given["data"] = {run.located(part): w for part, w in (weights_of(record["given"]["data"]) or {}).items()}
     elif "labelled" in record["data"] and options.data is None and "validation" in saved_places(stored):
         return {"model": given["model"], "data": stored}
-    passed = {name: getattr(options, name) for name in ("data", "val_data", "test_data", "exclude", "keep")}
+    passed = {name: getattr(options, name) for name in ("data", "val_data", "test_data", "exclude", "keep", "clean")}
     return given | {name: value for name, value in passed.items() if value is not None}
 
 # %% ../../nbs/top/03_reproducing.ipynb #eb24077a
@@ -112,7 +115,7 @@ def _asked_again(run: Run, options: ReproduceOptions) -> dict[str, Any]:
     if options.objective or run.record["identity"]["objective_digest"]:  # the user's own
         asked["objective"] = options.objective or run.located(run.record["given"]["objective"])
     for name, value in asked.items():
-        if isinstance(value, str) and value.startswith("<") and value.endswith(">"):
+        if was_in_memory(value):
             raise LmnbError(f"The run's {name} was an object in memory, {value}. Pass it to reproduce as {name}.")
     out, processes = _new_folder(run, options.out), run.environment["hardware"]["processes"]
     return asked | {"out": out, "devices": processes, "max_minutes": None, "tracker": "none"}

@@ -27,8 +27,9 @@ from ..errors import LmnbError
 from ..files import shown, writing_to
 from ..options import CompareOptions, ScoringOptions, SweepOptions
 from ..progress import notice
+from ..provenance import storable
 from .evaluating import evaluate
-from ..training.run import Run, storable
+from ..training.run import Run
 from ..training.setup import Job
 
 # %% ../../nbs/05_compare.ipynb #a2999e3a

@@ -7,7 +7,8 @@ __all__ = ['train_tokenizer']
 
 # %% ../../nbs/00_tokenize.ipynb #6080ee0d
 from ..config import takes
-from ..options import TrainTokenizerOptions
+from ..options import CorpusOptions, ReadOptions, TrainTokenizerOptions
+from ..packing.curated_tokenizer import resolved, selection_for
 from ..progress import notice
 from ..text.sources import splits_of
 from ..tokenization.tokenizer import Tokenizer
@@ -18,7 +19,8 @@ from ..tokenization.training import TOKENIZERS, own_tokenizer
 def train_tokenizer(options: TrainTokenizerOptions) -> Tokenizer:
     "Train a tokenizer on a sample of the text, or find the one that the same call trained before."
     splits = splits_of(options.data, options)
-    tokenizer = own_tokenizer(options, splits["train"], splits.notes)
+    chosen = selection_for(resolved(CorpusOptions(**options.values(ReadOptions))), splits["train"])
+    tokenizer = own_tokenizer(options, splits["train"], splits.notes, chosen)
     record = TOKENIZERS.read(tokenizer.path)
     for note in dict.fromkeys([*splits.notes, *(record.get("notes", []) if record else [])]):
         notice(note)

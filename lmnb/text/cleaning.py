@@ -11,7 +11,7 @@ import json
 import re
 import string
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from itertools import compress, groupby
 from operator import itemgetter
@@ -157,13 +157,17 @@ def check_templates(templates: Mapping[str, str]) -> None:
 
 # %% ../../nbs/text/25_cleaning.ipynb #ce4a73bf
 def with_metadata(
-    documents: Sequence[Document], keys: np.ndarray, templates: Mapping[str, str], clean: str, seed: int
+    documents: Sequence[Document],
+    keys: np.ndarray,
+    templates: Mapping[str, str],
+    clean: Callable[[list[str]], list[str]],
+    seed: int,
 ) -> tuple[list[str], dict[str, int]]:
     "The text of each document between its metadata, and how many documents had each field."
     names = sorted(templates)
     values = [[value_text(value_of(document.fields, name)) for document in documents] for name in names]
     distinct = list({value for column in values for value in column})  # tags and dates repeat
-    mended = dict(zip(distinct, cleaned(distinct, clean)))
+    mended = dict(zip(distinct, clean(distinct)))
     lines = [
         [templates[name].format(mended[value]) + "\n" if mended[value].strip() else "" for value in column]
         for name, column in zip(names, values)

@@ -38,6 +38,7 @@ class Broken(NamedTuple):
     "Stands in for a record that could not be read."
 
     problem: str
+    known: Document | None = None  # its place and any fields, with what is wrong with it as its text
 
 
 NumberedRows = Iterable[tuple[int, Mapping[str, Any] | Broken]]
@@ -285,8 +286,8 @@ def documents_of(chunk: Chunk, column: str) -> Iterator[Document | Broken]:
     "The documents of a chunk, and for each broken record where it is and what is wrong."
     for place, row in chunk.rows():
         if isinstance(row, Broken):
-            yield Broken(chunk.explain(place, row))
+            yield Broken(chunk.explain(place, row), Document(row.problem, {}, chunk.source, place))
         elif isinstance(text := text_of(value_of(row, column), column), Broken):
-            yield Broken(chunk.explain(place, text))
+            yield Broken(chunk.explain(place, text), Document(text.problem, row, chunk.source, place))
         else:
             yield Document(text, row, chunk.source, place)

@@ -139,9 +139,13 @@ def _format(file: File, options: ReadOptions) -> str:
     return known or _text_format(file.name, head, options)
 
 
-@lru_cache(16)
 def _question(options: ReadOptions) -> str:
-    return f"format {digest(options.values())[:12]}"
+    return _digest_of(tuple((vars(options) | {"clean": "none"}).items()))  # cleaning has no say in the format
+
+
+@lru_cache(16)
+def _digest_of(values: tuple) -> str:
+    return f"format {digest(dict(values))[:12]}"
 
 
 def format_of(file: File, options: ReadOptions) -> str:

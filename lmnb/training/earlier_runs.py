@@ -16,14 +16,16 @@ from ..dataset.data_record import DataRecord, data_parts, prepared_as
 from ..dataset.finding import corpus_data, find_labelled
 from ..dataset.splits import Data, MixedData
 from ..errors import LmnbError, redact
+from ..filters.quality import keep_digest
 from ..fingerprints import digest
 from ..options import DataOptions, TrainOptions
 from ..packing.corpus import Corpus
-from ..provenance import function_digest, load_function
+from ..provenance import storable
+from ..text.cleaning_steps import cleaning_identity
 from ..text.files import find_files
 from ..text.hub_files import HubFile
 from ..text.sources import splits_of
-from .run import RUNS, Run, storable
+from .run import RUNS, Run
 
 # %% ../../nbs/training/14_earlier_runs.ipynb #47190be0
 def _same_words(run: Run, options: TrainOptions) -> bool:
@@ -50,9 +52,9 @@ def _same_files(part: DataRecord, options: TrainOptions) -> bool:
     if labelled := part.get("labelled"):
         content = {split: [_content(name, options) for name in names] for split, names in labelled["inputs"].items()}
         return digest(content) == identity["data_digest"]
-    keep = options.keep and function_digest(load_function(options.keep, "keep"))
+    own = [keep_digest(options.keep), cleaning_identity(options.clean).get("clean_digest")]
     local = [file for file in part["manifest"]["inputs"] if file["format"] != "rows" and "://" not in file["name"]]
-    return keep == identity["keep_digest"] and all(
+    return own == [identity["keep_digest"], identity.get("clean_digest")] and all(
         [found.fingerprint() for found in find_files(file["name"])] == [file["fingerprint"]] for file in local
     )
 

@@ -38,14 +38,14 @@ from lmnb.objectives.objective import (
 )
 from ..options import DataOptions, FitOptions, Interval, TokenizerKind, TrainOptions
 from ..progress import notice, world
-from ..provenance import code_version, function_digest, load_function
+from ..provenance import code_version, function_digest, load_function, storable
 from ..tokenization.loading import load_tokenizer
 from .devices import fitting_rows, hardware, precision_here
 from .distributed import broadcast_from_rank0
 from .earlier_runs import earlier_runs
 from .learner import Learner, LearnerSettings
 from .optimizers import scratch_lr
-from .run import RUNS, Environment, ExecutionRecord, Run, RunRecord, storable
+from .run import RUNS, Environment, ExecutionRecord, Run, RunRecord
 from .trackers import check_tracker
 
 # %% ../../nbs/training/15_setup.ipynb #63d30d3f

@@ -1,0 +1,1 @@
+"""How quick curation is, how often it is right, and whether it helps a model."""
