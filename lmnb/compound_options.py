@@ -64,13 +64,13 @@ def parse_language(value: Any) -> str | None:
 # %% ../nbs/basics/14_compound_options.ipynb #7831c0a2
 QUALITY = {
     "garbled": 0.05,
-    "markup": 0.3,
+    "markup": 0.5,
     "long_strings": 0.5,
     "symbols": 0.5,
     "digits": 0.4,
     "duplicate_lines": 0.3,
     "repeated_passages": 0.5,
-    "repeated_words": 0.6,
+    "repeated_words": 0.5,
     "bullet_lines": 0.9,
     "ellipsis_lines": 0.3,
     "short_lines": 0.7,

@@ -17,7 +17,7 @@ import numpy as np
 
 from ..errors import LmnbError
 from ..signals import raise_if_signalled
-from ..text.strings import Strings, buffers_of
+from ..text.strings import Strings, buffers_of, selected
 
 # %% ../../nbs/curation/01_language.ipynb #6675a887
 _LOADING = threading.Lock()
@@ -85,6 +85,19 @@ SHORT, DOUBT = 30, 5
 _INCLUDES = {"zh": ["wuu"], "ar": ["ary", "arz"]}
 
 
+_SCRIPTS = {"Kore": ["Hang"], "Jpan": ["Hira", "Kana", "Hani"], "Hans": ["Hani"], "Hant": ["Hani"]}
+
+
+def _in_script(texts: list[str], codes: Collection[str]) -> list[bool]:
+    "Whether each text has a letter of the usual script of one of these languages."
+    import regex
+    from babel.core import get_global
+
+    usual = (get_global("likely_subtags").get(code, "und_Latn").split("_")[1] for code in codes)
+    letters = regex.compile("|".join(rf"\p{{Script={name}}}" for own in usual for name in _SCRIPTS.get(own, [own])))
+    return [bool(letters.search(text)) for text in texts]
+
+
 class Identified(NamedTuple):
     "For each text: its likeliest language, the score of the wanted ones, and whether it is too short to judge."
 
@@ -104,5 +117,5 @@ def identify(texts: Strings, wanted: Collection[str]) -> Identified:
         odds[0, index] = sum(map(dict(ranked).__getitem__, sorted(wanted)))
         odds[1, index] = next((chance for code, chance in ranked if code not in wanted), 0)
     short = np.diff(offsets) < SHORT
-    odds[0, short] *= DOUBT
+    odds[0, short] *= np.where(_in_script(selected(texts, short).to_pylist(), wanted), DOUBT, 1 / DOUBT)
     return Identified(np.array(languages, object), (odds[0] / odds.sum(0)).round(3), short)

@@ -16,16 +16,16 @@ from ..text.strings import Strings
 
 # %% ../../nbs/curation/04_minhash.ipynb #c09301ba
 BINS = 128
-_EMPTY = np.iinfo(np.uint32).max
+_EMPTY = np.uint64(2**64 - 1)
 
 
 def _bin_minima(texts: Strings) -> np.ndarray:
     "For each text and bin, the smallest value of a shingle there, or `_EMPTY`."
-    minima = np.full(len(texts) * BINS, _EMPTY, np.uint32)
+    minima = np.full(len(texts) * BINS, _EMPTY)
     for owners, chunks in chunks_of(texts):
         hashes, counts = shingles_of(chunks)
         cells = np.repeat(owners * BINS, counts) + (hashes >> np.uint64(57)).view(np.int64)
-        np.minimum.at(minima, cells, (hashes >> np.uint64(8)).astype(np.uint32) >> 1)
+        np.minimum.at(minima, cells, hashes)
     return minima.reshape(-1, BINS)
 
 # %% ../../nbs/curation/04_minhash.ipynb #8117cb43
@@ -48,8 +48,9 @@ def _densified(minima: np.ndarray) -> np.ndarray:
 def signatures_of(texts: Strings) -> np.ndarray:
     "The MinHash signature of each text: `BINS` numbers of 16 bits."
     signatures = np.empty((len(texts), BINS), np.uint16)
-    for start in range(0, len(texts), 2048):
-        signatures[start : start + 2048] = _densified(_bin_minima(texts[start : start + 2048]))
+    odd = scramble(key_of("signature"), np.arange(BINS)) | np.uint64(1)
+    for start in range(0, len(texts), 1024):
+        signatures[start : start + 1024] = _densified(_bin_minima(texts[start : start + 1024])) * odd >> np.uint64(48)
     return signatures
 
 

@@ -6,10 +6,12 @@
 __all__ = ['sampled', 'preview']
 
 # %% ../../nbs/top/05_previewing.ipynb #8a1d9e8f
+import math
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, get_args
 
@@ -25,23 +27,32 @@ from ..text.sources import Reader, Source
 from ..tokenization.training import own_tokenizer
 
 # %% ../../nbs/top/05_previewing.ipynb #16fa0be5
-_CHUNK, _REACH = 1 << 14, 100
+_CHUNK, _REACH = 1 << 18, 100
+
+
+def _first_rows(chunk: Chunk, share: float) -> Chunk:
+    count = math.ceil(share * (chunk.most or sum(1 for _ in chunk.rows())))
+    return replace(
+        chunk, size=round(share * chunk.size), rows=partial(iter, list(islice(chunk.rows(), count))), most=count
+    )
 
 
 def _spread(source: Source, reading: Reading, size: float) -> tuple[list[Chunk], bool, bool]:
     "About `size` bytes of `source`; whether that is all of it; and whether it was read to its end."
     held: list[Chunk] = []
-    distance, total, passed = 1, 0, 0
+    distance, passed, to_the_end = 1, 0, True
     for number, chunk in enumerate(source.chunks(reading)):
-        if number % distance == 0:
-            held.append(chunk)
-            total += chunk.size
-        if total > 1.4 * size and len(held) > 1:
+        if passed > _REACH * size:
+            to_the_end = False
+            break
+        passed += chunk.size
+        held += [chunk] * (number % distance == 0)
+        if len(held) > 4 and sum(chunk.size for chunk in held) > 16 * size:
             held, distance = held[::2], 2 * distance
-            total = sum(chunk.size for chunk in held)
-        if (passed := passed + chunk.size) > _REACH * size and number:
-            return held, False, False
-    return held, distance == 1, True
+    if passed <= size:
+        return held, True, True
+    share = size / sum(chunk.size for chunk in held)
+    return [_first_rows(chunk, share) for chunk in held] if share < 1 else held, False, to_the_end
 
 # %% ../../nbs/top/05_previewing.ipynb #27a374ed
 def _again(chunks: list[Chunk], reading: Reading) -> Iterator[Chunk]:

@@ -47,9 +47,11 @@ _NOT_A_PHONE = re.compile(
 
 
 def _phone(found: re.Match[str]) -> str:
-    digits = sum(map(str.isdigit, found[0]))
+    digits, least = sum(map(str.isdigit, found[0])), 10 if found[0].isdigit() else 9
     return (
-        "[PHONE]" if 9 <= digits <= (15 if "+" in found[0] else 12) and not _NOT_A_PHONE.match(found[0]) else found[0]
+        "[PHONE]"
+        if least <= digits <= (15 if "+" in found[0] else 12) and not _NOT_A_PHONE.match(found[0])
+        else found[0]
     )
 
 # %% ../../nbs/text/26_personal_data.ipynb #32961a5a
