@@ -102,6 +102,22 @@ def test_workers_read_a_bucket_for_themselves_and_one_is_killed(s3, cluster, tex
     assert all(spread.manifest[key] == alone.manifest[key] for key in ("inputs", "samples", "notes", "dropped"))
 
 
+def test_a_curated_corpus_and_its_export(cluster):
+    cluster.worker()
+    steps = {"clean": ["encoding", "repeated_lines", lambda text: text.lower()], "language": "uk", "quality": True}
+    call = partial(
+        lmnb.prepare, ROOT / "data/crawl.jsonl", PROJECT / "tokenizer", on_error="skip", dedup="near", **steps
+    )
+    alone, spread = call(out="alone"), call(out="spread", cluster=cluster.address)
+
+    assert stored_bytes(spread) == stored_bytes(alone) and sorted(os.listdir("spread")) == sorted(os.listdir("alone"))
+    assert (
+        spread.manifest["datasheet"] == alone.manifest["datasheet"] and "near_duplicate" in spread.manifest["dropped"]
+    )
+    exports = [alone.export("a.jsonl"), spread.export("b.jsonl", cluster=cluster.address)]
+    assert exports[0].path.read_bytes() == exports[1].path.read_bytes()
+
+
 @pytest.mark.parametrize("package", ["missing", "edited"])
 def test_a_worker_without_this_lmnb(cluster, prepare, package):
     if package == "edited":

@@ -76,16 +76,21 @@ def _exact(first: str, second: str) -> float:
     return len(np.intersect1d(one, other)) / len(np.union1d(one, other))
 
 
-def _dropped_lines(texts: list[str]) -> set[int]:
+def _originals(texts: list[str]) -> dict[int, int]:
+    """The index of each text that is dropped, with that of the one which is kept in its place."""
     with tempfile.TemporaryDirectory() as scratch:
         data = write_rows(Path(scratch, "texts.jsonl"), ({"text": text} for text in texts))
         corpus = lmnb.prepare(data, "gpt2", Path(scratch, "corpus"), dedup="near", val_fraction=0)
         dropped = corpus.export(Path(scratch, "kept.jsonl"), Path(scratch, "dropped.jsonl")).dropped
-        return {json.loads(line)["source_line"] - 1 for line in dropped.read_bytes().splitlines()}
+        rows = map(json.loads, dropped.read_bytes().splitlines())
+        return {row["source_line"] - 1: row["copy_of_line"] - 1 for row in rows}
 
 
 def near_copies(corpora: Path) -> Rows:
-    """A copy is planted of up to 500 of the distinct documents of each set."""
+    """A copy is planted of up to 500 of the distinct documents of each set.
+
+    A set has near copies of its own. A document that it loses was distinct if its exact similarity is below 0.7.
+    """
     sets = {name: list(dict.fromkeys(texts_in(corpora, *files))) for name, files in SETS.items() if "Wiki" not in name}
     sets["Korean reviews, 20 a page"] = pages(sets["Korean reviews"], 20)
     sets["Cantonese sentences, 20 a page"] = pages(sets["Cantonese sentences"], 20, "")
@@ -93,7 +98,7 @@ def near_copies(corpora: Path) -> Rows:
     for name, texts in sets.items():
         originals = (rng := random.Random(0)).sample(texts, min(500, len(texts)))
         copies = [near_copy(text, FOOTERS[name.split()[0]], rng) for text in originals]
-        dropped = _dropped_lines(texts + copies)
+        dropped = _originals(texts + copies)
         exact = np.array(list(map(_exact, originals, copies)))
         errors = similarity(signatures_of(strings_of(originals)), signatures_of(strings_of(copies))) - exact
         found = np.array([len(texts) + number in dropped for number in range(len(copies))])
@@ -103,7 +108,8 @@ def near_copies(corpora: Path) -> Rows:
             "copies found": float(found.mean()),
             "of 500 bytes up": float(found[long].mean()) if long.any() else None,
         }
-        row |= {"distinct lost": sum(line < len(texts) for line in dropped) / len(texts)}
+        own = [_exact(texts[index], texts[dropped[index]]) for index in dropped if index < len(texts)]
+        row |= {"own dropped": len(own) / len(texts), "distinct lost": sum(j < 0.7 for j in own) / len(texts)}
         rows.append(
             row | {"mean Jaccard": float(exact.mean()), "bias": float(errors.mean()), "deviation": float(errors.std())}
         )

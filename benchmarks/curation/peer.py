@@ -3,12 +3,11 @@
 import json
 import sys
 import time
+from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from benchmarks.harness import Figures
 from benchmarks.preparers import CORES
@@ -23,9 +22,22 @@ def _fasttext() -> Any:
 
 
 class _SmallModel:
+    """The executor copies its steps, and fastText's own object cannot be copied."""
+
     def predict(self, text: str, k: int) -> Any:
-        labels, scores = _fasttext().predict(text, k=k)
-        return labels, np.array(scores)
+        return _fasttext().predict(text, k=k)
+
+
+@dataclass
+class _Words:
+    """Likewise for the word splitter, which each copy would also have to load again."""
+
+    language: str
+
+    def word_tokenize(self, text: str) -> list[str]:
+        from datatrove.utils.word_tokenizers import load_word_tokenizer
+
+        return load_word_tokenizer(self.language).word_tokenize(text)
 
 
 def _language_filter(code: str, dropped: Any) -> Any:
@@ -61,6 +73,7 @@ def with_datatrove(folder: Path, code: str, verdicts: Path, out: Path) -> Figure
         writer("filtered"),
         dedup.MinhashDedupSignature(str(out / "signatures"), language=language),
     ]
+    filtering[-1].word_tokenizer = _Words(language)
     copies = dedup.MinhashDedupFilter(str(out / "clusters"), exclusion_writer=writer("copy"))
     stages = [
         (filtering, CORES),

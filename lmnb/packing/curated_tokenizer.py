@@ -87,7 +87,7 @@ def curated_texts(sources: list[Source], options: CorpusOptions, size: float, no
         )
         texts = _lowest(batches, options, _recurring(sources, options, Path(scratch)), 2 * size, tally)
     if not texts:
-        raise LmnbError(f"The filters leave no text to train a tokenizer on. {why_nothing_is_left(tally)}")
+        raise LmnbError(f"The filters leave nothing for the tokenizer to learn from. {why_nothing_is_left(tally)}")
     notes += dict.fromkeys(reader.notes)
     if broken := tally.dropped.get("broken"):
         notes.append(

@@ -72,10 +72,17 @@ def line_chunks(
         yield Chunk(source, len(lines), partial(parse, first, lines), most=count)
 
 # %% ../../nbs/text/10_json_and_text.ipynb #38c36617
+_ZEROS, _LONG_NUMBER = bytes.maketrans(b"123456789", b"0" * 9), b"0" * 19
+
+
 def _parse_lines(first: int, lines: bytes) -> NumberedRows:
     import orjson
 
+    has_long = _LONG_NUMBER in lines.translate(_ZEROS)  # orjson would round one of more than 64 bits to a float
     for number, line in enumerate(lines.split(b"\n"), first):
+        if has_long and len(line) <= MAX_RECORD_BYTES and _LONG_NUMBER in line.translate(_ZEROS):
+            yield number, _second_look(line)
+            continue
         try:
             yield number, as_row(orjson.loads(line)) if len(line) <= MAX_RECORD_BYTES else TOO_LARGE
         except orjson.JSONDecodeError:

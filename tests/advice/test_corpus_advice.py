@@ -63,7 +63,7 @@ def test_keep_must_answer_true_or_false(prepare):
         prepare(keep=lambda text: None)
     with refused("returned a new text for", "a.jsonl:1", "True or False"):
         prepare(keep=lambda text: text.replace("tide", ""))
-    with refused("Your keep function failed on", "KeyError", "True or False"):
+    with refused(" function failed on ", "Your keep", "KeyError", "True or False"):
         prepare(keep=lambda text, row: row["year"] > 2000)
     assert count(prepare(keep=lambda text, row: row.get("year", 2001) > 2000)) == 30
 
