@@ -139,7 +139,7 @@ def test_the_command_works_from_elsewhere_and_after_the_folder_has_gained_a_file
 
 def test_a_corpus_of_the_first_release():
     shutil.copytree(ROOT / "tests/fixtures/c56e4d6", ".", dirs_exist_ok=True)
-    kept, dropped = exported(corpus := lmnb.Corpus("corpus"))
+    kept, dropped = exported(corpus := lmnb.Corpus("corpus"), keep="mine.py:long_enough")
     assert len(kept) + len(dropped) == corpus.manifest["documents_read"]
     assert "without a funnel" in corpus.datasheet()._repr_html_()
     assert "## Left after each step" in Path("kept.jsonl.README.md").read_text()

@@ -63,8 +63,8 @@ def request_again(corpus: Corpus, given: Mapping[str, Any]) -> CorpusRequest:
         asked = settings | way | dict(given) | {"tokenizer": corpus.tokenizer, "allow_unknown": 1}
         for name in (name for name in NAMED if was_in_memory(asked[name]) and not problems):
             raise LmnbError(
-                f"The corpus's {name} was an object in memory. Pass it to export as {name}, or call prepare as "
-                "before, which finds this corpus, and export what that returns."
+                f"The corpus's {name} was an object in memory, or was not recorded. Pass it to export as {name}, or "
+                "call prepare as before, which finds this corpus, and export what that returns."
             )
         try:
             if not (problem := _difference(corpus, request := CorpusRequest.of(PrepareOptions.of(asked)))):
