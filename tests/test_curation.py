@@ -113,6 +113,13 @@ def test_steps_run_in_order_and_each_is_counted():
         ("02-123-4567 +1-202-555-0143 +33 1 23 45 67 89", "[PHONE] [PHONE] [PHONE]"),
         ("IP:10.0.0.1, [2001:db8:0:0:0:0:2:1]:80", "IP:[IP], [[IP]]:80"),
         ("01.02.2024-05.02.2024, 09:00-18:00, 1 000 000 000, 3.14159265358", None),
+        ("+380501234567 2024 року, 010-1234-5678 24시간", "[PHONE] 2024 року, [PHONE] 24시간"),
+        ("тел.0501234567,0677654321 010-1234-5678/010-8765-4321", "тел.[PHONE],[PHONE] [PHONE]/[PHONE]"),
+        ("(+852) 2345 6789; 0 (44) 123-45-67; 0 800 123 456; 0044 20 7946 0958", "[PHONE]; [PHONE]; [PHONE]; [PHONE]"),
+        ("+380 (50) 123 - 45 - 67; 010\u20111234\u20115678; 8 (495) 123-45-67", "[PHONE]; [PHONE]; [PHONE]"),
+        ("01.02.2024 050 123 45 67; 1.010-1234-5678", "01.02.2024 [PHONE]; 1.[PHONE]"),
+        ("IPv6:2001:db8::1 IP192.168.1.1 ivan@example.net.Далі", "IPv6:[IP] IP[IP] [EMAIL].Далі"),
+        ("1 050 123 456 грн; 05.03.21 14.30; індекс 01001 2020; 0,0123456789; 0 1 2 3 4 5 6 7 8 9 10", None),
         ("std::vector a[::2] v1.2.3.4 @user x@2x.png", None),
     ],
 )
@@ -130,11 +137,28 @@ def test_a_text_is_measured_and_signed_alike_in_any_batch(texts):
 
 
 def test_an_article_that_was_crawled_many_times_is_not_taken_for_boilerplate():
-    article = "\n".join(made_up(6, words=60))
+    article = "\n".join(made_up(6, words=61))
     pages = [f"Home\nAbout\n{text}\nPage {n}" for n, text in enumerate([article] * 8 + made_up(5, 1))]
     corpus = prepare(write_jsonl("a.jsonl", pages), clean="repeated_lines", dedup="near", val_fraction=0)
     assert dropped(corpus) == {"near_duplicate": 7}
     assert article in texts_of(corpus)[0] and not any("Home" in text for text in texts_of(corpus)[1:])
+
+
+@pytest.mark.parametrize("ending", [".", ""])
+def test_an_article_with_long_comments_of_its_own_on_each_page_is_not_erased(ending):
+    article = "\n".join(line + ending for line in made_up(60, words=15))
+    pages = [f"{article}\n{comment}" for comment in made_up(5, 1)]
+    corpus = prepare(write_jsonl("a.jsonl", pages), clean="repeated_lines", dedup="near", val_fraction=0)
+    assert sum(article in text for text in texts_of(corpus)) == 1
+
+
+@pytest.mark.parametrize("count", [20, 300])
+@pytest.mark.parametrize("around", [made_up(1, 1, 100)[0] + ".", "\n".join(made_up(200, 1, 2))], ids=["notice", "menu"])
+def test_short_pages_under_long_boilerplate_stay_distinct(count, around):
+    texts = made_up(count, words=20)
+    pages = write_jsonl("a.jsonl", [f"{text}\n{around}" for text in texts])
+    found = texts_of(prepare(pages, clean="repeated_lines", dedup="near", val_fraction=0))
+    assert [text.split("\n")[0] for text in found] == texts and sum("\n" in text for text in found) <= 1
 
 
 def test_a_benchmark_is_cleaned_as_the_documents_are():

@@ -119,6 +119,23 @@ def test_tables_text_files_and_validation_data():
     ]
 
 
+def test_tables_in_memory_are_told_apart_and_each_is_cleaned():
+    first, second = (
+        pd.DataFrame({"text": ["A x@example.org", "B"]}),
+        pd.DataFrame({"content": ["C y@example.org", "B"]}),
+    )
+    kept, (copy,) = exported(prepare([first, second], clean="pii", dedup=True))
+    assert [row.get("text") or row["content"] for row in kept] == ["A [EMAIL]", "B", "C [EMAIL]"]
+    assert (copy["source_file"], copy["copy_of_file"]) == ("the DataFrame 2", "the DataFrame")
+
+
+def test_an_array_on_one_line_is_numbered_by_row_and_a_filter_cannot_change_a_row():
+    Path("a.json").write_text(json.dumps([{"id": n, "text": text} for n, text in enumerate(["A", "B", "", "B"], 1)]))
+    kept, dropped = exported(prepare("a.json", dedup=True, keep=lambda text, row: row.pop("id")))
+    assert [(row["id"], row["source_line"]) for row in kept + dropped] == [(n, n) for n in (1, 2, 3, 4)]
+    assert dropped[1]["copy_of_line"] == 2
+
+
 def test_the_command_works_from_elsewhere_and_after_the_folder_has_gained_a_file(monkeypatch):
     Path("crawl").mkdir(), Path("elsewhere").mkdir()
     write_jsonl("crawl/a.jsonl", ["One", "Two", "Three"])

@@ -3,6 +3,7 @@
 import gzip
 import json
 import random
+import re
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -34,12 +35,15 @@ def language(corpora: Path) -> Rows:
     lines += [
         ("uk", line) for text in texts_in(corpora, "uk-gec.jsonl.gz")[::4] for line in text.split("\n") if line.strip()
     ]
+    sentences = (part for code, line in lines if code == "zh" for part in re.split("(?<=[。！？])", line))
+    mandarin = [("zh", part) for part in sentences if part.endswith(tuple("。！？"))]
     pools = {
         "Ukrainian and the web pages": (
             [pair for pair in labelled[len(web) :] if pair[0] == "uk"] + labelled[: len(web)],
             ["uk"],
         ),
         "The same, a line a document": (lines, ["uk", "ru"]),
+        "Chinese sentences": (mandarin + [pair for pair in labelled if pair[0] == "yue"], ["yue", "zh"]),
         "All sets": (labelled, ["uk", "ko", "en", "yue", "zh"]),
     }
     rows = []
@@ -58,9 +62,11 @@ def _reasons(texts: list[str]) -> list[str | None]:
 
 
 def quality(corpora: Path) -> Rows:
+    sets = {name: texts_in(corpora, *files) for name, files in SETS.items()}
+    for name in ("Korean reviews", "Cantonese sentences"):
+        sets[f"{name}, 20 a page"] = pages(random.Random(0).sample(sets[name], len(sets[name])), 20)
     rows = []
-    for name, files in SETS.items():
-        texts = texts_in(corpora, *files)
+    for name, texts in sets.items():
         dropped = Counter(filter(None, _reasons(texts)))
         planted = junk(pages(texts, 30) if len(texts) > 5000 else texts, 550, random.Random(0))
         missed = Counter(kind for (kind, _), reason in zip(planted, _reasons([t for _, t in planted])) if not reason)

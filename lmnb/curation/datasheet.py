@@ -21,7 +21,7 @@ from .language import language_name
 from ..errors import LmnbError, suggest
 from ..filters.tally import Tally
 from ..options import CorpusOptions
-from ..tables import Table, escaped, verbatim
+from ..tables import Table, as_text, escaped, verbatim
 from ..text.cleaning_steps import cleaners
 
 # %% ../../nbs/curation/08_datasheet.ipynb #581b6a4c
@@ -236,7 +236,11 @@ class DataSheet:
         return plot_facts(self.facts)
 
     def __repr__(self) -> str:
-        return "\n\n".join([*self.notes, *(f"{heading}\n{table!r}" for heading, table in self.tables().items())])
+        parts = list(self.notes)
+        for heading, table in self.tables().items():
+            rows = [{name: as_text(value).replace("\n", "⏎") for name, value in row.items()} for row in table.rows]
+            parts.append(f"{heading}\n{Table(rows)!r}")
+        return "\n\n".join(parts)
 
     def _repr_html_(self) -> str:
         png = b64encode(self.plot()._repr_png_()).decode()

@@ -71,7 +71,11 @@ def _by_repetition(texts: Strings) -> Iterator[Share]:
     yield "repeated_words", *_repeats(texts, 8, 300)
 
 # %% ../../nbs/curation/03_heuristics.ipynb #f440f82d
-_BULLET, _ELLIPSIS, _CLOSED = r"^[-*•·・▪■●○◦‣►▶→✓✔☑]", r"(\.\.\.|…|⋯)[\])]?$", r"[\p{Po}\p{Pf}\p{Pi}\p{Pe}]$"
+_BULLET, _ELLIPSIS, _CLOSED = (
+    r"^[•·・▪■●○◦‣►▶→✓✔☑]|^[-*].*[^.!?…]$",
+    r"(\.\.\.|…|⋯)[\])]?$",
+    r"[\p{Po}\p{Pf}\p{Pi}\p{Pe}]$",
+)
 
 
 def _by_lines(texts: Strings) -> Iterator[Share]:
@@ -80,7 +84,9 @@ def _by_lines(texts: Strings) -> Iterator[Share]:
 
     lines = lines_of(texts)
     count, size = total(lines.sizes > 0), total(lines.sizes)
-    short = (lines.sizes < 50) & ~matching(lines.texts, _CLOSED)
+    characters = characters_in(lines.texts)
+    wide = (lines.sizes - 2 * characters).clip(0)  # about how many have three bytes, as in Chinese and Korean
+    short = (characters + 3 * wide < 30) & ~matching(lines.texts, _CLOSED)
     yield "duplicate_lines", total(lines.sizes * seen_before(lines)), size
     yield "bullet_lines", total(matching(lines.texts, _BULLET)), count
     yield "ellipsis_lines", total(matching(lines.texts, _ELLIPSIS)), count

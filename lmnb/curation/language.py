@@ -52,7 +52,8 @@ def _nearest(code: str, labels: list[str]) -> list[str]:
     by_country = get_global("likely_subtags").get(f"und_{start.upper()}", "").partition("_")[0]
     names = {language_name(label).lower(): label for label in labels} | {"mandarin": "zh"}
     by_name = [names[name] for name in difflib.get_close_matches(code, names, 2, 0.7)]
-    found = [start, get_global("language_aliases").get(start), by_country, *by_name]
+    dialect = {"zh-yue": "yue", "zh-hk": "yue"}.get(code.replace("_", "-"))
+    found = [dialect, start, get_global("language_aliases").get(start), by_country, *by_name]
     found += difflib.get_close_matches(start, labels, 3, 0.5) if len(start) < 4 else []
     return list(dict.fromkeys(label for label in found if label in labels))[:3]
 

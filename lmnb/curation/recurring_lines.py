@@ -13,27 +13,43 @@ import numpy as np
 
 from .sorting import in_key_order
 from ..files import atomic
-from ..text.lines import lines_of, seen_before
+from ..text.lines import RECURRING, lines_of, seen_before, text_hashes
 from ..text.strings import Strings
 
 # %% ../../nbs/curation/07_recurring_lines.ipynb #7805dc77
-LINE_COUNT = np.dtype([("order", "<u8"), ("documents", "<u4"), ("length", "u1")])  # `order` is the line's hash
+LINE_COUNT = np.dtype([("order", "<u8"), *RECURRING.descr, ("length", "u1")])  # `order` is the line's hash
+
+
+def _added_up(counts: np.ndarray) -> np.ndarray:
+    "One row for each line, in the order of their hashes."
+    counts = counts[np.lexsort([counts["keeper"], counts["order"]])]
+    _, firsts, groups = np.unique(counts["order"], return_index=True, return_inverse=True)
+    total = counts[firsts]
+    total["documents"] = np.bincount(groups, counts["documents"], len(firsts))
+    return total
 
 
 def line_counts(texts: Strings) -> np.ndarray:
-    "For each distinct line of `texts`, how many of them have it."
-    lines = lines_of(texts)
-    hashes, documents = np.unique(lines.hashes[~seen_before(lines)], return_counts=True)
-    counts = np.zeros(len(hashes), LINE_COUNT)
-    counts["order"], counts["documents"] = hashes, documents
-    return counts
+    "For each distinct line of `texts`, how many of them have it, and which is its keeper."
+    first = ~seen_before(lines := lines_of(texts))
+    counts = np.zeros(first.sum(), LINE_COUNT)
+    counts["order"], counts["documents"] = lines.hashes[first], 1
+    counts["keeper"] = text_hashes(texts)[lines.owners[first]]
+    return _added_up(counts)
 
 # %% ../../nbs/curation/07_recurring_lines.ipynb #ece4b277
 def save_recurring(counts: Iterable[np.ndarray], size: int, least: int, path: Path) -> Path:
     "Write the hashes of the lines that `least` documents or more have. `size` is about the bytes of all `counts`."
     parts = ((some, np.empty(0, np.uint8)) for some in counts)
-    with atomic(path, durable=False) as draft, open(draft, "wb") as file:
+    with (
+        atomic(path, durable=False) as first,
+        atomic(path.with_suffix(".facts"), durable=False) as second,
+        open(first, "wb") as hashes,
+        open(second, "wb") as facts,
+    ):
         for table, _ in in_key_order(parts, size, path.parent):
-            hashes, groups = np.unique(table["order"], return_inverse=True)
-            file.write(hashes[np.bincount(groups, table["documents"], len(hashes)) >= least].tobytes())
+            total = _added_up(table)
+            often = total[total["documents"] >= least]
+            hashes.write(often["order"].tobytes())
+            facts.write(often[["documents", "keeper"]].astype(RECURRING).tobytes())
     return path

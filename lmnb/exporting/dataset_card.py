@@ -59,7 +59,7 @@ def _header(manifest: Manifest, name: str) -> str:
 
     language = manifest["settings"].get("language")
     facts = {"pretty_name": name.partition(".")[0], **({"language": language.split(",")} if language else {})}
-    facts["configs"] = [{"config_name": "default", "data_files": name}]
+    facts["configs"] = [{"config_name": "default", "data_files": [{"split": "kept", "path": name}]}]
     return f"---\n{yaml.safe_dump(facts, allow_unicode=True, sort_keys=False)}---"
 
 

@@ -55,7 +55,9 @@ class Recorder(Tally):
 
     def _records(self, documents: Documents) -> Iterator[Record]:
         texts = documents.added.get("bare", documents.texts).to_pylist()  # without any metadata around them
-        for text, row, source, line in zip(texts, documents.fields, documents.sources, documents.places.tolist()):
+        for text, row, source, line in zip(
+            texts, documents.added["rows"], documents.sources, documents.places.tolist()
+        ):
             yield Record(with_text(row, self.columns[source], text), source, line)
 
     def keep_documents(self, documents: Documents) -> None:

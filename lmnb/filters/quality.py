@@ -131,6 +131,8 @@ def kept_by(keep: Callable[..., Any], documents: Iterable[Document], tally: Tall
             raise LmnbError(
                 f"Your {name} function failed on {document.source}:{document.place} with {type(error).__name__}: "
                 f"{first_line(error)}. Make it return True or False for every text."
+                + " To see other columns, give it the parameters (text, row)."
+                * (not with_row)
             ) from error
         nones += answer is None
         if verdicts[-1] and answer is not True and not _is_truth(answer):

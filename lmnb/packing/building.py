@@ -10,7 +10,8 @@ __all__ = ['Inputs', 'NAMED', 'ASKED', 'find_inputs', 'CorpusRequest', 'check_un
 import os
 import time
 import uuid
-from collections.abc import Callable, Generator, Iterable
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -65,6 +66,7 @@ from ..progress import Progress, notice, waiting
 from ..provenance import VERSION, code_digest, storable
 from ..text.cleaning import check_templates
 from ..text.cleaning_steps import cleaning_identity, loaded_steps
+from ..text.documents import Chunk, Reading
 from ..text.earlier_fingerprints import updating
 from ..text.files import PACKED
 from ..text.layouts import split_name
@@ -79,6 +81,22 @@ from ..tokenization.tokenizer import Tokenizer
 Inputs = tuple[dict[str, list[Source]], Splits]
 
 
+def _renamed(source: Source, name: str, reading: Reading) -> Iterator[Chunk]:
+    return (replace(chunk, source=name) for chunk in source.chunks(reading))
+
+
+def _named_apart(sources: list[Source]) -> list[Source]:
+    "`sources`, with a number after the name of a second table in memory, so that a name says which is meant."
+    seen, named = Counter[str](), []
+    for source in sources:
+        seen[source.name] += 1
+        if source.format == "rows" and seen[source.name] > 1:
+            name = f"{source.name} {seen[source.name]}"
+            source = replace(source, name=name, chunks=partial(_renamed, source, name))
+        named.append(source)
+    return named
+
+
 def find_inputs(options: PrepareOptions) -> Inputs:
     "The sources for train, val and exclude; and the data's other splits, with what there is to say about its files."
     splits = splits_of(options.data, options)
@@ -87,7 +105,8 @@ def find_inputs(options: PrepareOptions) -> Inputs:
     own = [name for name in ("validation", "test") if splits.get(name) and options.val_fraction]
     given = None if options.val_data is None else held_out(options.val_data, options, splits.notes.append)
     val = given if given is not None else splits.pop(own[0]) if own else []
-    return {"train": train, "val": val, "exclude": benchmark_sources(options)}, splits
+    named = _named_apart([*train, *val])
+    return {"train": named[: len(train)], "val": named[len(train) :], "exclude": benchmark_sources(options)}, splits
 
 # %% ../../nbs/packing/17_building.ipynb #c20535e7
 NAMED = ("data", "val_data", "exclude", "keep", "clean")  # options that may be objects, so no manifest can hold them

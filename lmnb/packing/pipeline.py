@@ -155,6 +155,8 @@ def make_shard(
     details = []
     parts = [(np.zeros(0, DOCUMENT), Ids(np.zeros(0, shard.dtype), np.zeros(0, np.int64)))]
     for documents in read_counted(chunks, pipeline.options, tally, pipeline.whole_rows):
+        if pipeline.whole_rows:  # a filter of the user's may change the row that it is shown
+            documents = documents.adding(rows=np.fromiter(map(dict, documents.fields), object))
         for stage, step in steps_of(pipeline):
             with timed(tally, stage):
                 documents = step(documents, tally)

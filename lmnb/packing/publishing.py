@@ -112,7 +112,17 @@ def incoming_files(folder: Path) -> list[str]:
 def clear_work(work: Path) -> None:
     "Delete what lmnb wrote in `work`, all but the marker."
     patterns = ["lease-*", "*.shard", "*.receipt", "*.division", "buckets-*", "packing-*", "*.lengths", "benchmark"]
-    patterns += ["copies", "clusters", "line-counts", "lines", "engine-failed", "tokenizer", *_PAIRS, "manifest.json"]
+    patterns += [
+        "copies",
+        "clusters",
+        "line-counts",
+        "lines",
+        "lines.facts",
+        "engine-failed",
+        "tokenizer",
+        *_PAIRS,
+        "manifest.json",
+    ]
     clear(work, [path.name for pattern in patterns for path in work.glob(pattern)])
 
 # %% ../../nbs/packing/15_publishing.ipynb #722571f8

@@ -36,6 +36,7 @@ from ..packing.building import NAMED, CorpusRequest
 from ..packing.corpus import Corpus, is_corpus
 from ..progress import Progress, notice
 from ..signals import raise_if_signalled
+from ..text.sources import items_of
 
 # %% ../../nbs/top/06_exporting.ipynb #944d5ba7
 def _targets(options: ExportOptions) -> dict[str, Path]:
@@ -144,6 +145,7 @@ def _write_card(
     where = f", and are in {result.dropped.name}" if result.dropped else ""
     about = (
         f"Of {plural(train + val + lost, 'document')}, {train:,} are for training and {val:,} for validation. "
+        f"Both are in this one file, so select by the column {added['split']} before you train. "
         f"The other {lost:,} were dropped{where}."
     )
     columns = {new: _MEANINGS[name] for name, new in added.items()}
@@ -182,6 +184,9 @@ def export(options: ExportOptions) -> Export:
     _require_room(targets.values(), options.overwrite, (source["name"] for source in corpus.manifest["inputs"]))
     given = {name: value for name in (*NAMED, "workers", "cluster") if (value := getattr(options, name)) is not None}
     request = request_again(corpus, given)
+    for frame in (item for name in ("data", "val_data") for item in items_of(request.asked[name])):
+        if hasattr(frame, "itertuples") and any(frame.index.names):
+            notice("A DataFrame's index is not one of its columns. To export it, prepare frame.reset_index().")
     inputs = [source.name for found in request.inputs.values() for source in found]
     _require_room(targets.values(), options.overwrite, inputs)
     with writing_to(targets["kept"].parent), ExitStack() as stack:

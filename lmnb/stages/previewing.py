@@ -88,6 +88,8 @@ def preview(options: PreviewOptions) -> DataSheet:
     resolved(options)  # a mistake should not wait for the files
     inputs, unused = find_inputs(options)
     sources, notes = sampled(inputs["train"], options, options.sample_mb * 1e6)
+    if inputs["val"]:
+        notes.append("The validation text is not in the sample, so its copies in the training text are not counted.")
     with tempfile.TemporaryDirectory() as scratch:
         tokenizer = _tokenizer(options, sources, work := Path(scratch))
         asked = replace(options.only(PrepareOptions), tokenizer=tokenizer, allow_unknown=1, cluster=None, workers=1)

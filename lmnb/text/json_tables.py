@@ -366,7 +366,11 @@ def _entries(window: _Window, reading: Reading, patience: int) -> Iterator[tuple
     while mark := window.peek():
         if mark == "[":
             elements = ((window.line, _next_value(window)) for _ in _keys(window))
-            yield from (("line", line, value) for line, value in _named(elements, reading))
+            first = list(islice(elements, 2))
+            unit, numbered = "line", chain(first, elements)
+            if len(first) == 2 and first[0][0] == first[1][0]:  # all on one line, as json.dump writes it
+                unit, numbered = "row", chain(enumerate(map(itemgetter(1), numbered), 1))
+            yield from ((unit, place, value) for place, value in _named(numbered, reading))
             continue
         with writing_to(tempfile.gettempdir()), tempfile.SpooledTemporaryFile(4 * patience) as disk:
             line, value = window.line, _load(window, disk, patience)

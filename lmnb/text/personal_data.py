@@ -16,46 +16,60 @@ from .strings import Strings, matching
 
 # %% ../../nbs/text/26_personal_data.ipynb #9d2241b9
 _LETTER = "A-Za-z\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u024f\u0386-\u03ce\u0400-\u052f"
+
+
+def _domain(letters: str) -> str:
+    ending = rf"(?!(?:png|jpe?g|gif|svg|webp)\b)(?:xn--[a-z0-9]+|[{letters}]{{2,24}})(?![{_LETTER}])"
+    return rf"(?:[{letters}0-9-]{{1,63}}\.){{1,8}}{ending}"
+
+
+# A domain in ASCII is tried first, so that it does not run on into a Cyrillic sentence.
 _EMAIL = re.compile(
-    rf"(?<![{_LETTER}0-9_%+])[{_LETTER}0-9_][{_LETTER}0-9_%+.'-]{{0,63}}@(?:[{_LETTER}0-9-]{{1,63}}\.){{1,8}}"
-    rf"(?!(?:png|jpe?g|gif|svg|webp)\b)(?:xn--[a-z0-9]+|[{_LETTER}]{{2,24}})"
+    rf"(?<![{_LETTER}0-9_%+])[{_LETTER}0-9_][{_LETTER}0-9_%+.'-]{{0,63}}@(?:{_domain('A-Za-z')}|{_domain(_LETTER)})"
 )
 
 # %% ../../nbs/text/26_personal_data.ipynb #79da2eed
-_IPV4 = r"(?<![0-9A-Za-z])(?<![0-9]\.)(?<![Vv]ersion )(?:[0-9]{1,3}\.){3}[0-9]{1,3}(?![0-9]|\.[0-9])"
-_IPV6 = r"(?<![0-9A-Za-z:])(?:[0-9A-Fa-f]{0,4}:){2,7}[0-9A-Fa-f]{1,4}(?![0-9A-Za-z]|[:.][0-9A-Fa-f])"
+_IPV4 = r"(?<![0-9Vv])(?<![0-9]\.)(?<![Vv]ersion )(?:[0-9]{1,3}\.){3}[0-9]{1,3}(?![0-9]|\.[0-9])"
+_IPV6 = r"(?:(?<=v6:)|(?<![0-9A-Za-z:]))(?:[0-9A-Fa-f]{0,4}:){2,7}[0-9A-Fa-f]{1,4}(?![0-9A-Za-z]|[:.][0-9A-Fa-f])"
 _IP = re.compile(f"{_IPV4}|{_IPV6}")
 
 
 def _ip(found: re.Match[str]) -> str:
     with suppress(ValueError):
-        if ipaddress.ip_address(found[0]) and re.search(r"\.|^[2f]...:|\w:+\w+:+\w", found[0]):
+        if ipaddress.ip_address(found[0]) and re.search(r"\.|^fe80:|\w:+\w+:+\w", found[0]):
             return "[IP]"
     return found[0]
 
 # %% ../../nbs/text/26_personal_data.ipynb #fe687897
-_GROUPS = r"(?:[ \u00a0.\u2013-]?[0-9]{2,4}){2,4}"
-_SHAPES = [
-    rf"\+[1-9][0-9]{{0,2}}[ \u00a0.-]?(?:\(0\) ?)?(?:\([0-9]{{1,4}}\)|[0-9]{{1,4}}){_GROUPS}",
-    rf"(?:\b[38]8? ?\([0-9]{{3,4}}\)|\(0[1-9][0-9]{{0,3}}\)|(?:38)?0[1-9][0-9]{{0,3}}\)?){_GROUPS}",
-    r"(?:1[ .-])?(?:\([2-9][0-9]{2}\) ?|[2-9][0-9]{2}[.-])[0-9]{3}[.-][0-9]{4}",
-]
-_PHONE = re.compile(rf"(?<![0-9A-Za-z/=_])(?<![0-9][.,:-])(?:{'|'.join(_SHAPES)})(?![0-9A-Za-z]|[.,:-][0-9])")
-_NOT_A_PHONE = re.compile(
-    r"^\d\d([.-])\d\d\1\d{4}|^\d\d[.]\d\d[\u2013-]|^\+\d{1,3}([ \u00a0.]\d{3})*[ \u00a0.]000$|^\+\d+\.\d+$"
+_PHONE = re.compile(
+    r"""
+    (?<![0-9A-Za-z=_]) (?<![0-9][:-]) (?<![0-9]{2}\.) (?<![A-Za-z]/)  # not within a longer number, a word or a URL
+    (?! [0-9]{2} ([./-]) [0-9]{2} \1 (?:[0-9]{2}){1,2} (?![0-9]|\1[0-9]) )  # not a date
+    (?! [0-9]{2} \. [0-9]{2} \ ? [\u2013-] )  # not opening hours
+    (?: \(? (?:\+|00) [1-9] (?:GAP[0-9]){7,14}  # +380 44 123 45 67, (+852) 2345 6789
+      | (?:8\ ?\(|(?:38\ ?)?\(?0\ ?\(?) [1-9] (?:GAP[0-9]){7,10}  # 010-1234-5678, 8 (495) 123-45-67
+      | (?:1[ .-])? (?:\([2-9][0-9]{2}\)\ ?[0-9]{3}[ .-] | [2-9][0-9]{2}[.-][0-9]{3}[.-]) [0-9]{4}  # (202) 555 0143
+    )
+    (?<=[0-9]{2}) (?![0-9A-Za-z]|[:-][0-9])  # it ends in a whole group of two digits or more
+    """.replace("GAP", r"(?:\ ?[-\u2010-\u2013]\ ?|[ \u00a0.]|\ ?\(|\)[ -]?)?"),
+    re.VERBOSE,
 )
 
-
+# %% ../../nbs/text/26_personal_data.ipynb #6bfbead4
 def _phone(found: re.Match[str]) -> str:
-    digits, least = sum(map(str.isdigit, found[0])), 10 if found[0].isdigit() else 9
-    return (
-        "[PHONE]"
-        if least <= digits <= (15 if "+" in found[0] else 12) and not _NOT_A_PHONE.match(found[0])
-        else found[0]
+    number, before = found[0], found.string[max(0, found.start() - 5) : found.start()]
+    groups = re.findall("[0-9]+", number)
+    thousands = re.fullmatch(r"\+?[0-9]{1,3}([ \u00a0.][0-9]{3})+", number)
+    is_amount = thousands and (groups[-1] == "000" or re.search(r"[0-9][ \u00a0.]$", before))
+    is_decimal = re.fullmatch(r"\+[0-9]+\.[0-9]+", number) or (
+        number.isdigit() and re.search(r"(?<![0-9])[0-9]{1,3}[.,]$", before)
     )
+    too_few = len("".join(groups)) < (9 if re.search(r"[-+(\u2010-\u2013]", number) else 10)
+    in_a_row = sum(len(group) == 1 for group in groups) > 2
+    return number if is_amount or is_decimal or too_few or in_a_row else "[PHONE]"
 
 # %% ../../nbs/text/26_personal_data.ipynb #32961a5a
-_SUSPECT = r"@|[0-9]\.[0-9]{1,3}\.[0-9]{1,3}\.[0-9]|:[0-9A-Fa-f]{0,4}:|[0-9](?:[^0-9A-Za-z\n]{0,2}[0-9]){8}"
+_SUSPECT = r"@|[0-9]\.[0-9]{1,3}\.[0-9]{1,3}\.[0-9]|:[0-9A-Fa-f]{0,4}:|[0-9](?:[^0-9A-Za-z\n]{0,3}[0-9]){8}"
 _SUSPECT_LINE = re.compile(_SUSPECT)
 
 
