@@ -12,7 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..compound_options import QUALITY
-from .shingles import chunks_of, shingles_of
+from .shingles import shingles_of, slices_of
 from ..text.lines import lines_of, seen_before
 from ..text.strings import Strings, buffers_of, characters_in, matching
 
@@ -99,8 +99,8 @@ _FLOORS = dict.fromkeys(QUALITY, 30) | {"bullet_lines": 5, "ellipsis_lines": 10,
 def measures_of(texts: Strings) -> dict[str, np.ndarray]:
     "Each measure of each text, as a share from 0 to 1."
     sums = {name: np.zeros((len(texts), 2)) for name in QUALITY}
-    for owners, chunks in chunks_of(texts):
-        for name, *amounts in (*_by_characters(chunks), *_by_repetition(chunks), *_by_lines(chunks)):
+    for owners, slices in slices_of(texts):
+        for name, *amounts in (*_by_characters(slices), *_by_repetition(slices), *_by_lines(slices)):
             np.add.at(sums[name], owners, np.transpose(amounts))
     return {name: found[:, 0] / np.maximum(found[:, 1], _FLOORS[name]) for name, found in sums.items()}
 

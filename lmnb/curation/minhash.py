@@ -10,7 +10,7 @@ from functools import cache
 
 import numpy as np
 
-from .shingles import chunks_of, shingles_of
+from .shingles import shingles_of, slices_of
 from ..randomness import key_of, scramble
 from ..text.strings import Strings
 
@@ -22,8 +22,8 @@ _EMPTY = np.uint64(2**64 - 1)
 def _bin_minima(texts: Strings) -> np.ndarray:
     "For each text and bin, the smallest value of a shingle there, or `_EMPTY`."
     minima = np.full(len(texts) * BINS, _EMPTY)
-    for owners, chunks in chunks_of(texts):
-        hashes, counts = shingles_of(chunks)
+    for owners, slices in slices_of(texts):
+        hashes, counts = shingles_of(slices)
         cells = np.repeat(owners * BINS, counts) + (hashes >> np.uint64(57)).view(np.int64)
         np.minimum.at(minima, cells, hashes)
     return minima.reshape(-1, BINS)
