@@ -53,7 +53,7 @@ def near_copy(text: str, footer: str, rng: random.Random) -> str:
 
 def junk_makers(text: str, rng: random.Random) -> dict[str, Callable[[], str]]:
     """Ways to make junk in the script of `text`."""
-    words = [word for word in words_of(text) if word.strip().isalpha()] or words_of(text)
+    words = [word for word in words_of(text) if word.strip(" ").isalpha()] or words_of(text)
 
     def phrase(least: int, most: int) -> str:
         return "".join(rng.choices(words, k=rng.randint(least, most))).strip()

@@ -47,9 +47,11 @@ class Clusters:
     def firsts(self, numbers: np.ndarray) -> np.ndarray:
         "The document that is kept of the cluster of each of `numbers`."
         back = np.memmap(self.path, np.int64, "r+")
-        while (going := back[found := numbers - back[numbers]] != 0).any():
-            back[numbers[going]] = numbers[going] - found[going] + back[found[going]]
-        return np.asarray(found)
+        while True:
+            parents = np.asarray(numbers - back[numbers])
+            if not (further := back[parents] != 0).any():
+                return parents
+            back[numbers[further]] += back[parents[further]]  # point at the parent's parent
 
     def point(self, later: np.ndarray, earlier: np.ndarray) -> None:
         "Give the cluster of each of the firsts `later` to the lowest of its counterparts in `earlier`."
@@ -112,7 +114,8 @@ def _candidates(path: Path) -> Iterator[tuple[np.ndarray, np.ndarray]]:
             firsts = keys.searchsorted(keys[some])
             yield numbers[firsts], numbers[some]
             for distance in (1, 2, 3):
-                yield numbers[(some - distance)[some - distance > firsts]], numbers[some[some - distance > firsts]]
+                inside = some[some - distance > firsts]  # those with a document that far back in their own group
+                yield numbers[inside - distance], numbers[inside]
 
 # %% ../../nbs/curation/06_clusters.ipynb #67e56a8e
 def margin(threshold: float) -> float:

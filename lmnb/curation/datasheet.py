@@ -80,7 +80,8 @@ def _left(facts: Facts, source: str | None = None) -> np.ndarray:
     taken = np.zeros((len(facts["steps"]), 2), np.int64)
     for steps in facts["funnel"].values() if source is None else [facts["funnel"][source]]:
         taken += [[steps.get(step, {}).get(unit, 0) for unit in ("documents", "bytes")] for step in facts["steps"]]
-    return 2 * taken[:1] - taken.cumsum(0)
+    read, taken[:1] = taken[:1].copy(), 0  # the first step brings documents, and the others take them away
+    return read - taken.cumsum(0)
 
 
 def funnel_table(facts: Facts, source: str | None = None) -> Table:

@@ -86,7 +86,7 @@ def _by_lines(texts: Strings) -> Iterator[Share]:
     count, size = total(lines.sizes > 0), total(lines.sizes)
     characters = characters_in(lines.texts)
     wide = (lines.sizes - 2 * characters).clip(0)  # about how many have three bytes, as in Chinese and Korean
-    short = (characters + 3 * wide < 30) & ~matching(lines.texts, _CLOSED)
+    short = (characters + 2 * wide < 30) & ~matching(lines.texts, _CLOSED)
     yield "duplicate_lines", total(lines.sizes * seen_before(lines)), size
     yield "bullet_lines", total(matching(lines.texts, _BULLET)), count
     yield "ellipsis_lines", total(matching(lines.texts, _ELLIPSIS)), count

@@ -44,7 +44,7 @@ def _ip(found: re.Match[str]) -> str:
 _PHONE = re.compile(
     r"""
     (?<![0-9A-Za-z=_]) (?<![0-9][:-]) (?<![0-9]{2}\.) (?<![A-Za-z]/)  # not within a longer number, a word or a URL
-    (?! [0-9]{2} ([./-]) [0-9]{2} \1 (?:[0-9]{2}){1,2} (?![0-9]|\1[0-9]) )  # not a date
+    (?! \(? [0-9]{2} ([./-]) [0-9]{2} \1 (?:[0-9]{2}){1,2} (?![0-9]|\1[0-9]) )  # not a date
     (?! [0-9]{2} \. [0-9]{2} \ ? [\u2013-] )  # not opening hours
     (?: \(? (?:\+|00) [1-9] (?:GAP[0-9]){7,14}  # +380 44 123 45 67, (+852) 2345 6789
       | (?:8\ ?\(|(?:38\ ?)?\(?0\ ?\(?) [1-9] (?:GAP[0-9]){7,10}  # 010-1234-5678, 8 (495) 123-45-67
@@ -65,7 +65,7 @@ def _phone(found: re.Match[str]) -> str:
         number.isdigit() and re.search(r"(?<![0-9])[0-9]{1,3}[.,]$", before)
     )
     too_few = len("".join(groups)) < (9 if re.search(r"[-+(\u2010-\u2013]", number) else 10)
-    in_a_row = sum(len(group) == 1 for group in groups) > 2
+    in_a_row = any(len(group) == 1 for group in groups[3:])
     return number if is_amount or is_decimal or too_few or in_a_row else "[PHONE]"
 
 # %% ../../nbs/text/26_personal_data.ipynb #32961a5a
