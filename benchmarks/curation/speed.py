@@ -116,5 +116,5 @@ def tenfold(bench: Bench) -> Iterator[Comparison]:
         bench, "English chapters, curated", partial(_shuffled, chapters, " "), 1718, language="en", **options
     )
     yield scaling.tenfold(
-        bench, "Korean reviews, curated", partial(_shuffled, reviews, " "), 100_000, language="ko", **options
+        bench, "Korean reviews, curated", partial(_shuffled, reviews, " "), 250_000, language="ko", **options
     )
