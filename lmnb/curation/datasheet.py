@@ -58,7 +58,7 @@ def _steps(options: CorpusOptions, tally: Tally) -> list[str]:
     met |= {"duplicate", "near_duplicate"} if options.dedup == "near" else {"duplicate"} if options.dedup else set()
     return [name for step in STEPS for name in inner.get(step, [step] * (step in met))]
 
-
+# %% ../../nbs/curation/08_datasheet.ipynb #3ef260a0
 def facts_of(options: CorpusOptions, tally: Tally) -> Facts:
     language = {"language": options.language_threshold} if options.language else {}
     return {
@@ -120,14 +120,14 @@ def measures_table(facts: Facts) -> Table:
             )
     return Table(rows)
 
-
+# %% ../../nbs/curation/08_datasheet.ipynb #419b21d3
 def languages_table(facts: Facts, most: int = 15) -> Table:
     found = list(facts["languages"].items())
     rows = [{"code": code, "language": language_name(code), "documents": count} for code, count in found[:most]]
     others = {"language": f"{len(found) - most} others", "documents": sum(count for _, count in found[most:])}
     return Table(rows + [others] * (len(found) > most))
 
-
+# %% ../../nbs/curation/08_datasheet.ipynb #66f214d3
 def clusters_table(facts: Facts) -> Table:
     "The clusters of copies, by size: 2, 3 to 4, 5 to 8 and so on."
     groups: dict[int, list[tuple[int, int]]] = {}
@@ -162,7 +162,7 @@ def _plot_funnel(panel: Any, facts: Facts) -> None:
     panel.xaxis.set_major_formatter(PercentFormatter(1))
     panel.legend(frameon=False, ncols=2, fontsize=8, loc="upper center", bbox_to_anchor=(0.5, -0.1))
 
-
+# %% ../../nbs/curation/08_datasheet.ipynb #434b39a0
 def _plot_measure(panel: Any, facts: Facts, measure: str) -> None:
     counts, threshold = _bins(facts, measure), facts["thresholds"][measure]
     panel.stairs(counts, np.arange(102) / 100, fill=True)
