@@ -3653,6 +3653,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                'lmnb/training/trackers.py'),
                                         'lmnb.training.trackers._Wandb.log': ( 'training/trackers.html#_wandb.log',
                                                                                'lmnb/training/trackers.py'),
+                                        'lmnb.training.trackers._halt_couriers': ( 'training/trackers.html#_halt_couriers',
+                                                                                   'lmnb/training/trackers.py'),
                                         'lmnb.training.trackers._id_of': ('training/trackers.html#_id_of', 'lmnb/training/trackers.py'),
                                         'lmnb.training.trackers._mlflow_run': ( 'training/trackers.html#_mlflow_run',
                                                                                 'lmnb/training/trackers.py'),

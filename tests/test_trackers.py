@@ -294,3 +294,19 @@ def test_a_process_ends_although_the_server_does_not_answer(brief, tracker, serv
         done = command("python", "-c", code, "train", *flags(brief), "--tracker", tracker, env=env)
     assert done.returncode == 0 and lmnb.Run("run").finished, done.stderr
     assert done.stderr.count(f"The tracker {tracker}") == 1 and "Traceback" not in done.stderr, done.stderr
+
+
+@pytest.mark.slow
+def test_a_process_ends_well_while_its_tracker_is_in_compiled_code():
+    code = """
+import threading, wandb
+from lmnb.training.trackers import _Courier
+busy = threading.Event()
+def connect():
+    while wandb.Settings():
+        busy.set()
+_Courier(connect, [], "5eed").start()
+busy.wait()
+"""
+    done = command("python", "-c", code)
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr

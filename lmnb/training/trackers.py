@@ -6,6 +6,8 @@
 __all__ = ['PATIENCE', 'check_tracker', 'tracking']
 
 # %% ../../nbs/training/13_trackers.ipynb #63c6fd28
+import atexit
+import ctypes
 import json
 import os
 import re
@@ -175,6 +177,14 @@ class _Courier(threading.Thread):
             del self.rows[: len(rows)]
             self.answered = time.monotonic()
         self.answered = time.monotonic()
+
+# %% ../../nbs/training/13_trackers.ipynb #1b65005f
+@atexit.register
+def _halt_couriers() -> None:
+    for thread in threading.enumerate():
+        if isinstance(thread, _Courier) and thread.ident:
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident), ctypes.py_object(SystemExit))
+            thread.join(1)
 
 # %% ../../nbs/training/13_trackers.ipynb #29123e79
 def _say(name: str, trouble: str) -> None:
