@@ -97,6 +97,7 @@ def test_opening_a_run_or_preparing_a_corpus_does_not_wait_for_torch():
 
 def test_training_imports_without_the_packages_that_a_gpu_image_lacks():
     absent = "datasets ftfy nbdev papermill fastcore IPython matplotlib loky orjson gigatoken splintr openpyxl"
+    absent += " peft sklearn"
     done = command("python", "-c", f"import sys, lmnb; sys.modules.update(dict.fromkeys({absent.split()})); lmnb.train")
     assert done.returncode == 0, done.stderr
 
@@ -107,7 +108,7 @@ def test_every_public_name_exists_and_no_module_hides_one():
 
 
 CHAPTERS = ["basics", "text", "tokenization", "filters", "curation", "packing", "exporting", "dataset", "models"]
-CHAPTERS += ["objectives", "training", "analysis"]
+CHAPTERS += ["objectives", "adaptation", "training", "analysis"]
 
 
 def book_order():

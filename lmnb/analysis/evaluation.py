@@ -9,9 +9,12 @@ __all__ = ['run_of', 'EvaluatedModel', 'not_finite', 'with_stored_rows', 'scored
 # %% ../../nbs/analysis/02_evaluation.ipynb #9919598c
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from ..config import refuse_unused
 from ..dataset.finding import corpus_data, find_labelled, find_tokens, is_bin, is_tokenized, saved_places
@@ -34,6 +37,7 @@ from lmnb.objectives.objective import (
     Objective,
     ObjectiveSettings,
     built_in_objectives,
+    for_tokenizer,
     natural_objective,
     objective_named,
 )
@@ -48,7 +52,7 @@ from ..text.sources import splits_of
 from ..tokenization.loading import load_tokenizer
 from ..tokenization.tokenizer import FACTS, Tokenizer
 from ..training.devices import device_kind, fitting_rows, precision_here
-from ..training.run import Run
+from ..training.run import TOKEN_COUNTS, Run
 from ..training.setup import stored_run
 
 # %% ../../nbs/analysis/02_evaluation.ipynb #38d68545
@@ -130,7 +134,7 @@ class EvaluatedModel:
         tokenizer = load_tokenizer(options.tokenizer or (run.tokenizer if run else spec.tokenizer))
         by_default = (run.tokenizer if run else tokenizer).parses_special
         tokenizer = tokenizer.parsing(options.special_tokens == "parse" if options.special_tokens else by_default)
-        objective = _objective(options, trained, config, spec.name)
+        objective = for_tokenizer(_objective(options, trained, config, spec.name), tokenizer)
         if tokenizer.vocab_size > vocabulary_size(config) or (options.tokenizer and not fits_weights(spec, tokenizer)):
             raise LmnbError(f"{tokenizer.name} is not the tokenizer that {spec.name} was trained with. Pass that one.")
         settings = _settings(options, trained, config, objective)
@@ -143,6 +147,13 @@ class EvaluatedModel:
         with waiting("Loading the model"):
             model = build_model(self.objective.auto_class, self.config, self.start, 0, whole=True)
         return model.to(device_kind()).eval()
+
+    def trained_counts(self) -> np.ndarray | None:
+        "How often each id was a target in training, if the run has kept that for this objective."
+        if self.run and self.run.resolved["objective"] == self.objective.name:
+            with suppress(OSError, ValueError, EOFError):
+                return np.load(self.run.path / TOKEN_COUNTS)
+        return None
 
 # %% ../../nbs/analysis/02_evaluation.ipynb #dd3368fa
 def not_finite(evaluated: EvaluatedModel) -> LmnbError:

@@ -21,6 +21,7 @@ from ..dataset.document_packing import after_bos, document_spans
 from ..dataset.sampling import validation_keys
 from ..dataset.splits import TokenData
 from ..errors import LmnbError
+from ..objectives.baselines import Baselines, always_original, held_out_counts, unigram_scores
 from ..objectives.causal import expects_bos
 from ..objectives.objective import Objective, ObjectiveSettings, on_device
 from ..objectives.seq2seq import decoder_inputs
@@ -95,6 +96,7 @@ def _fill(per_token: TokenLosses, model: Any, objective: Any, batches: _Batches)
             inputs = decoder_inputs(model, batch) if model.config.is_encoder_decoder else objective.inputs(batch)
             losses, right = losses_at(model, inputs, batch["labels"])
             per_token.add(places[arrays["labels"] != IGNORE], losses, right)
+            per_token.targets.update(arrays["labels"][arrays["labels"] != IGNORE].tolist())
             if not np.isfinite(losses).all():
                 return  # the rest cannot make the sum finite
             progress.update(round(share * per_token.stream.size))
@@ -214,6 +216,13 @@ def _token_losses(objective: Objective, model: Any, stride: int | None) -> Token
         _fill(per_token, model, objective, _block_batches(objective))
     return per_token
 
+# %% ../../nbs/analysis/05_perplexity.ipynb #816f328c
+def _frequency_baseline(evaluated: EvaluatedModel, targets: np.ndarray, size: Sequence[float] = ()) -> Baselines:
+    "The scores of token frequencies on `targets`, which are counts by id. `size` holds the bytes, for a causal model."
+    plain, total = unigram_scores(trained := evaluated.trained_counts(), targets), targets.sum()
+    scores = _scores(np.array([plain["loss"] * total, total, plain["accuracy"] * total, *size]))
+    return {"token frequencies" + " of this text" * (trained is None): {n: float(v) for n, v in scores.items()}}
+
 # %% ../../nbs/analysis/05_perplexity.ipynb #a817f841
 def score_text(evaluated: EvaluatedModel, text: TokenData, options: EvaluateOptions) -> Evaluation:
     "Score a causal, masked or denoising model on the split `val` of `text`."
@@ -232,6 +241,8 @@ def score_text(evaluated: EvaluatedModel, text: TokenData, options: EvaluateOpti
         facts |= {"stride": stride, "bytes": round(sums[:, 3].sum())}
         notes += _causal_notes(text, settings, decoded.sum())
     result = Evaluation(with_intervals(sums, _scores), **facts, tokens=int(sums[:, 1].sum()), notes=notes)
+    targets = np.bincount(list(per_token.targets), list(per_token.targets.values()), len(text.tokenizer))
+    result["baselines"] = _frequency_baseline(evaluated, targets, sums.sum(0)[3:])
     if "pseudo_perplexity" in objective.extra_scores and options.pseudo_tokens:
         limit = None if options.pseudo_tokens == "all" else options.pseudo_tokens
         result |= pseudo_perplexity(model, objective, per_token, limit)
@@ -244,6 +255,7 @@ def score_text(evaluated: EvaluatedModel, text: TokenData, options: EvaluateOpti
 def score_by_loss(evaluated: EvaluatedModel, text: TokenData) -> Evaluation:
     "Score the split `val` of `text` with the objective's own `batch`, `loss` and `scores`."
     objective, model = evaluated.objective(text, evaluated.settings), evaluated.load()
+    objective.equip(model, evaluated.start.source, whole=True)
     inspect_model(objective, model)
     order, sums = objective.evaluation_order("val"), []
     size = min(evaluated.settings.micro_batch_size, -(-len(order) // 50))  # so that there are batches to draw from
@@ -259,6 +271,8 @@ def score_by_loss(evaluated: EvaluatedModel, text: TokenData) -> Evaluation:
     scores = with_intervals(units, lambda total: {"loss": total[0] / total[1], **objective.scores(total[2:], total[1])})
     notes = data_notes(text.about)
     result = Evaluation(scores, data=text.about["path"], tokens=int(units[:, 1].sum()), notes=notes)
+    counted = objective.cross_entropy and _frequency_baseline(evaluated, held_out_counts(objective, "val"))
+    result["baselines"] = counted or always_original(scores)
     result.samples, result.unit = Table(objective.samples(model)), "batches"
     result.unit_losses = np.divide(*units[units[:, 1] > 0, :2].T)
     return result

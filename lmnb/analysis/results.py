@@ -128,12 +128,15 @@ class Evaluation(dict):
         self.warnings: list[str] = []  # those of the notes which say that the model has seen the text
 
     def scores(self) -> Table:
-        "Each score with its interval."
+        "Each score with its interval, and the baselines' beside it."
         rows = []
         for name in (name for name in self if f"{name}_interval" in self):
             interval = " to ".join(f"{end:.5g}" for end in self[f"{name}_interval"] or [])
             score = "none" if self[name] is None else f"{self[name]:.5g}"
-            rows.append({"": name, "score": score, "95% interval": interval})
+            plain = {
+                one: f"{s[name]:.5g}" if s.get(name) is not None else "" for one, s in self.get("baselines", {}).items()
+            }
+            rows.append({"": name, "score": score, "95% interval": interval, **plain})
         return Table(rows)
 
     def facts(self) -> Table:

@@ -9,6 +9,7 @@ __all__ = ['losses_at', 'TokenLosses', 'hardest']
 import heapq
 import tempfile
 import weakref
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -73,6 +74,7 @@ class TokenLosses:
         self._file.flush()
         self.documents = len(Corpus(stream.path).lengths()) if stream.path.with_suffix(".idx").exists() else 0
         self.starts = _unit_starts(stream, self.documents)
+        self.targets = Counter[int]()  # how often each id was the right answer
 
     def between(self, start: int, end: int) -> np.ndarray:
         "The entries from `start` up to `end`. They are mapped afresh each time, so no pages pile up in memory."

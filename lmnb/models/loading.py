@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['config_of', 'read_config', 'ModelSpec', 'find_model', 'InitialWeights', 'vocabulary_size', 'fits_weights',
            'choose_initial_weights', 'has_weights_now', 'text_configs', 'skeleton', 'reserved_positions',
-           'longest_block', 'check_block', 'fitted', 'starting_config', 'out_of_memory', 'frozen_tables', 'build_model']
+           'longest_block', 'check_block', 'vocabulary_fields', 'fitted', 'starting_config', 'out_of_memory',
+           'frozen_tables', 'build_model']
 
 # %% ../../nbs/models/01_loading.ipynb #62ed419f
 import copy
@@ -13,7 +14,7 @@ import json
 import os
 import sys
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -89,6 +90,7 @@ class ModelSpec:
     weights: str | None
     tokenizer: str | None
     fingerprint: str
+    defaults: dict[str, Any] = field(default_factory=dict)  # options of training that a preset brings
 
     def own_tokenizer(self) -> str:
         if self.tokenizer is None:
@@ -101,7 +103,8 @@ def _preset(name: str, preset: Preset) -> ModelSpec:
     for key in (key for key in preset.config if not hasattr(blank, key)):
         raise LmnbError(f'Preset "{name}" sets "{key}", which its model does not have. {suggest(key, blank.to_dict())}')
     config = config_of(preset.config, name)
-    return ModelSpec(name, "preset", config, preset.weights, preset.tokenizer, digest(asdict(preset)))
+    stated = {part: value for part, value in asdict(preset).items() if part != "defaults" or value}
+    return ModelSpec(name, "preset", config, preset.weights, preset.tokenizer, digest(stated), preset.defaults)
 
 # %% ../../nbs/models/01_loading.ipynb #8a37c6eb
 def _weight_files(folder: Path) -> list[Path]:
@@ -210,25 +213,30 @@ def _available(source: str, fix: str) -> InitialWeights | str:
     return f"The weights {source} cannot be fetched, as {why}"
 
 # %% ../../nbs/models/01_loading.ipynb #40501ca2
-def choose_initial_weights(spec: ModelSpec, asked: str, tokenizer: Tokenizer) -> InitialWeights:
-    "Where a run of `spec` starts, given the `weights` option."
+def choose_initial_weights(spec: ModelSpec, asked: str, tokenizer: Tokenizer, adapted: bool = False) -> InitialWeights:
+    "Where a run of `spec` starts, given the `weights` option. `adapted` weights will be made to fit `tokenizer`."
     if asked == "scratch" or (asked == "auto" and spec.weights is None):
         return InitialWeights()
     fix = 'Pass weights="scratch" to train its architecture from nothing'
     if spec.weights is None:
         raise LmnbError(f"{spec.name} has no published weights. {fix}.")
-    if not fits_weights(spec, tokenizer):
+    advice = offline_hint()
+    if not adapted and not fits_weights(spec, tokenizer):
         problem = (
             f"The text is tokenized with {tokenizer.name}, and the weights of {spec.name} belong to another tokenizer"
         )
         fix += ", or prepare the text with the model's own tokenizer"
+        advice = (
+            ' To keep the weights, pass embeddings="transfer" for this tokenizer; or leave tokenizer out and pass '
+            "add_tokens=4000, to extend the model's own."
+        )
     elif isinstance(found := _available(spec.weights, fix), InitialWeights):
         return found
     else:
         problem = found
     if asked == "auto" and spec.kind == "preset":
-        return InitialWeights(note=f"{problem}, so {spec.name} starts from scratch.{offline_hint()}")
-    raise LmnbError(f"{problem}. {fix}.{offline_hint()}")
+        return InitialWeights(note=f"{problem}, so {spec.name} starts from scratch.{advice}")
+    raise LmnbError(f"{problem}. {fix}.{advice}")
 
 # %% ../../nbs/models/01_loading.ipynb #f8941b0e
 def has_weights_now(spec: ModelSpec, tokenizer: Tokenizer) -> bool:
@@ -325,13 +333,18 @@ _VOCABULARIES = [f"{kind}_vocab_size" for kind in ("src", "tgt", "decoder", "unp
 ]
 
 
+def vocabulary_fields(config: Any) -> list[str]:
+    "The names under which `config` states the size of its vocabulary."
+    return ["vocab_size", *(name for name in _VOCABULARIES if getattr(config, name, None))]
+
+
 def fitted(config: Any, tokenizer: Tokenizer, block_size: int, as_released: bool = False) -> Any:
     "A copy of `config` for a new model that reads `tokenizer`'s ids in blocks of `block_size`."
     config = copy.deepcopy(config)
     ids = _token_ids(config, tokenizer, as_released)
     for part in [config] if as_released else text_configs(config):
-        sizes = [name for name in _VOCABULARIES if getattr(part, name, None) and not as_released]
-        for name, value in (dict.fromkeys(["vocab_size", *sizes], tokenizer.vocab_size) | ids).items():
+        sizes = ["vocab_size"] if as_released else vocabulary_fields(part)
+        for name, value in (dict.fromkeys(sizes, tokenizer.vocab_size) | ids).items():
             try:
                 setattr(part, name, value)
             except StrictDataclassError:  # the family insists on an id for a role that the tokenizer does not have
@@ -440,7 +453,8 @@ def _pretrained(auto_class: Any, config: Any, source: str, revision: str | None,
             f"of another shape than config.json says. Fetch or copy them again.{cached}"
         ) from error
     model.name_or_path = model.config.name_or_path = source
-    _report_new([*info["missing_keys"], *(found[0] for found in info["mismatched_keys"])], model, source, whole)
+    model.new_weights = [*info["missing_keys"], *(found[0] for found in info["mismatched_keys"])]
+    _report_new(model.new_weights, model, source, whole)
     return model
 
 # %% ../../nbs/models/01_loading.ipynb #d3e5cdb7

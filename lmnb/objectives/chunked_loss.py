@@ -95,7 +95,8 @@ class _ChunkedLoss(torch.autograd.Function):
             if learn:
                 factors = (factors * counted).to(quick)
                 grads[0][start : start + rows] = (scores @ matrix) * factors
-                _add_product(grads[1], scores.T, some * factors)
+                if ctx.needs_input_grad[1]:  # the head may be frozen
+                    _add_product(grads[1], scores.T, some * factors)
                 if bias is not None:
                     _add_product(grads[2][:, None], scores.T, factors)
         ctx.mark_non_differentiable(correct)

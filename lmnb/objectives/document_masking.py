@@ -28,6 +28,7 @@ class DocumentMask:
     causal: bool
     offset: int
     masked: bool
+    window: int | None = None  # how far to either side a token sees, in the layers that have such a limit
 
     def __call__(self, ids: Tensor, positions: Tensor) -> dict[str, Any]:
         "The arguments of a forward pass."
@@ -36,7 +37,10 @@ class DocumentMask:
             documents = (positions == 0).cumsum(1)
             sees = documents[:, None, :, None] == documents[:, None, None, :]
             sees = sees.tril() if self.causal else sees
-            inputs["attention_mask"] = torch.where(sees, 0.0, torch.finfo(torch.float32).min)
+            inputs["attention_mask"] = full = torch.where(sees, 0.0, torch.finfo(torch.float32).min)
+            if self.window is not None:
+                near = torch.where(sees.tril(self.window).triu(-self.window), 0.0, torch.finfo(torch.float32).min)
+                inputs["attention_mask"] = {"full_attention": full, "sliding_attention": near}
         return inputs | ({"use_cache": False} if self.causal else {})
 
 # %% ../../nbs/objectives/04_document_masking.ipynb #c49acdb9
@@ -90,11 +94,11 @@ def document_mask_for(model: Any, causal: bool, block_size: int, special_ids: li
     text = torch.from_numpy(np.resize(ordinary[::-1], 13).copy()).to(model.device)
     if (pad := getattr(config, "pad_token_id", None)) is not None and pad == getattr(config, "eos_token_id", None):
         text[1] = pad  # it occurs in the text, and RoBERTa gives it no position of its own
-    for masked in [True] * all(window >= block_size for window in _windows(config.get_text_config())) + [
-        False
-    ] * causal:
+    short = any(window < block_size for window in _windows(config.get_text_config()))
+    window = config.sliding_window if short and config.model_type == "modernbert" else None
+    for masked in [True] * (not short or window is not None) + [False] * causal:
         with full_precision():
-            if _works(document_mask := DocumentMask(causal, reserved_positions(config), masked), model, text):
+            if _works(document_mask := DocumentMask(causal, reserved_positions(config), masked, window), model, text):
                 return document_mask
     raise LmnbError(
         f"This {config.model_type} model cannot keep documents apart: it reads across their boundaries, or does not "

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Batch', 'OBJECTIVES', 'is_built_in', 'ObjectiveSettings', 'Objective', 'without_full_mask', 'staged', 'on_device',
-           'model_inputs', 'built_in_objectives', 'natural_objective', 'objective_named']
+           'model_inputs', 'built_in_objectives', 'natural_objective', 'objective_named', 'for_tokenizer']
 
 # %% ../../nbs/objectives/01_objective.ipynb #3d9a2ffb
 from abc import ABC, abstractmethod
@@ -24,6 +24,7 @@ from ..dataset.splits import BlockSettings, Data, Target
 from ..errors import LmnbError, suggest
 from ..options import FitOptions
 from ..provenance import PACKAGE
+from ..tokenization.tokenizer import Tokenizer
 
 # %% ../../nbs/objectives/01_objective.ipynb #32e16d46
 Batch = dict[str, Tensor]
@@ -71,6 +72,7 @@ class Objective(ABC):
     per_token: ClassVar[bool] = False  # whether `evaluate` may score it token by token, without its `loss`
     evaluation_options: ClassVar[tuple[str, ...]] = ()  # those of `evaluate` that only some objectives have a use for
     extra_scores: ClassVar[tuple[str, ...]] = ()  # which of perplexity and pseudo_perplexity `evaluate` can give
+    cross_entropy: ClassVar[bool] = True  # whether the loss is that of one choice among the tokens or the labels
     few_shapes = False  # set when the step could be captured, which takes a graph for each shape of batch
 
     def __init_subclass__(cls) -> None:
@@ -100,6 +102,11 @@ class Objective(ABC):
         return int(cls.suits(config))
 
     @classmethod
+    def replaces(cls, other: type["Objective"], tokenizer: Tokenizer) -> bool:
+        "Whether this is the form that the task `other` takes with this `tokenizer`."
+        return False
+
+    @classmethod
     def lr_from_scratch(cls, width: int) -> float:
         "AdamW's peak learning rate for a shallow model of this width that starts from scratch."
         return 1e-3 * min(1, 256 / width)
@@ -107,6 +114,9 @@ class Objective(ABC):
     def configure(self, config: Any) -> Any:
         "The configuration to build the model from."
         return config
+
+    def equip(self, model: Any, source: str | None, whole: bool = False) -> None:  # noqa: B027
+        "Give `model` any helper that is trained with it, from the folder `source`. If `whole`, it must be there."
 
     def inspect(self, model: Any) -> None:  # noqa: B027
         "Called once with the new model, in evaluation mode, before any loss."
@@ -126,6 +136,14 @@ class Objective(ABC):
     @abstractmethod
     def loss(self, model: Any, batch: Batch) -> tuple[Tensor, Tensor]:
         "The summed loss; and, when gradients are off, counts for `scores`: by default of the right predictions."
+
+    def targets(self, batch: Arrays) -> np.ndarray:
+        "The ids or labels that there are to predict in `batch`."
+        return batch["labels"][batch["labels"] != IGNORE]
+
+    def training_targets(self, rows: np.ndarray) -> np.ndarray:
+        "The ids that these training rows may ask for, from which a baseline learns how common each is."
+        return self.targets(self.batch("train", rows, validation_keys(rows)))
 
     def evaluation_order(self, split: str) -> np.ndarray:
         return np.arange(len(self.splits[split]))
@@ -205,3 +223,8 @@ def objective_named(name: str, config: Any, model: str) -> type[Objective]:
         fix = f"Choose from: {', '.join(sorted(able))}." if able else "Choose another model, such as bert-mini."
         raise LmnbError(f'{model} is a {config.model_type} model, which cannot learn the objective "{name}". {fix}')
     return able[name]
+
+# %% ../../nbs/objectives/01_objective.ipynb #0686b15f
+def for_tokenizer(objective: type[Objective], tokenizer: Tokenizer) -> type[Objective]:
+    "`objective`, or the form that it takes with this `tokenizer`."
+    return next((other for other in built_in_objectives() if other.replaces(objective, tokenizer)), objective)

@@ -14,14 +14,16 @@ import torch
 
 from ..analysis.classification import find_scored_rows, score_labels
 from ..analysis.evaluation import EvaluatedModel, find_scored_text, not_finite, with_stored_rows
+from ..analysis.minimal_pairs import model_for_pairs, score_pairs
 from ..analysis.perplexity import score_by_loss, score_text
 from ..analysis.results import Evaluation, score_notes
 from ..analysis.seen_text import seen_notes
 from ..config import takes
 from ..dataset.splits import Data, Target, TokenData
-from ..errors import redact
+from ..errors import LmnbError, redact
 from ..files import writing_to
 from ..models.loading import vocabulary_size
+from ..objectives.baselines import verdict
 from ..options import EvaluateOptions
 from ..progress import notice, quietly
 from ..training.devices import computing, device_kind, keeping_memory, seed_dropout
@@ -56,15 +58,25 @@ def _completed(result: Evaluation, evaluated: EvaluatedModel, data: Data, option
     for note in result["notes"]:
         if "manifest" not in data.about or note not in data.about["manifest"]["notes"]:
             notice(note)
-    result |= {"model": evaluated.name, "objective": evaluated.objective.name}
-    result |= {"block_size": evaluated.settings.block_size, "precision": evaluated.precision}
+    result |= {"objective": evaluated.objective.name, "block_size": evaluated.settings.block_size}
+    return result
+
+
+def _on_pairs(evaluated: EvaluatedModel, options: EvaluateOptions) -> Evaluation:
+    result = score_pairs(evaluated, options)
+    result |= {"data": redact(result["data"]), "notes": list(dict.fromkeys(map(redact, result["notes"])))}
+    for note in result["notes"]:
+        notice(note)
+    result["objective"] = "pairs"
     return result
 
 # %% ../../nbs/04_evaluate.ipynb #6bfa579a
 @takes(EvaluateOptions, "model", "data", "block_size", "stride")
 def evaluate(options: EvaluateOptions) -> Evaluation:
     "Score a run, a model folder or a Hub model on text or labelled rows."
-    evaluated, device = EvaluatedModel.of(options), torch.device(device_kind())
+    if not (pairs := options.objective.lower() == "pairs") and options.group_column:
+        raise LmnbError('group_column is for minimal pairs. Pass objective="pairs" too, or leave it out.')
+    evaluated, device = (model_for_pairs if pairs else EvaluatedModel.of)(options), torch.device(device_kind())
     find, score = _SCORING[evaluated.objective.target_kind()]
     half = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(evaluated.precision)
     with (
@@ -77,5 +89,16 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
         quietly(),
     ):
         seed_dropout(device, 0)  # for samples that are drawn at random
-        data = find(evaluated, options, Path(scratch))
-        return _completed(score(evaluated, data, options), evaluated, data, options)
+        if pairs:
+            result = _on_pairs(evaluated, options)
+        else:
+            data = find(evaluated, options, Path(scratch))
+            result = _completed(score(evaluated, data, options), evaluated, data, options)
+    result |= {
+        "model": evaluated.name,
+        "precision": evaluated.precision,
+        "verdict": verdict(result, result["baselines"]),
+    }
+    if result["verdict"]:
+        notice(result["verdict"])
+    return result

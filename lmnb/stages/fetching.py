@@ -9,10 +9,11 @@ __all__ = ['fetch']
 import os
 from typing import Any, get_args
 
+from ..adaptation.freezing import adapted_weights
 from ..config import takes
 from ..dataset.finding import weights_of
 from ..errors import redact
-from ..models.loading import ModelSpec, choose_initial_weights, find_model
+from ..models.loading import ModelSpec, find_model
 from ..options import FetchOptions, ReadOptions, TokenizerKind
 from ..packing.corpus import is_corpus
 from ..progress import notice
@@ -27,7 +28,9 @@ def _fetch_model(spec: ModelSpec, options: FetchOptions) -> list[str]:
     if not named and not spec.tokenizer:
         return []
     tokenizer = load_tokenizer(options.tokenizer if named else spec.own_tokenizer())
-    start = choose_initial_weights(spec, options.weights, tokenizer)
+    start = adapted_weights(options, spec, tokenizer)
+    if options.embeddings:
+        load_tokenizer(spec.own_tokenizer())  # the transfer reads it
     if start.note:
         notice(start.note)
     return [tokenizer.name, start.source] if start.source else [tokenizer.name]

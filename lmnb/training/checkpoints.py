@@ -14,6 +14,7 @@ from typing import Any
 
 from safetensors.torch import load_file, save_file
 
+from ..adaptation.lora import adapters_of, is_under_adapter, merged
 from ..files import atomic, remove, shown, sync, write_json
 from ..fingerprints import file_digest
 from ..models.saving import safetensors_errors
@@ -32,7 +33,7 @@ def _write(learner: Learner, folder: Path, facts: dict[str, Any]) -> None:
     folder.mkdir(parents=True)
     moments = learner.optimizer.state_dict()["state"]
     tensors = {
-        "model.safetensors": _own_tensors(learner.model),
+        "model.safetensors": merged(learner.model, _own_tensors(learner.model)) | adapters_of(learner.model),
         "optimizer.safetensors": {
             f"{index}.{name}": t for index, state in moments.items() for name, t in state.items()
         },
@@ -50,7 +51,8 @@ def _write(learner: Learner, folder: Path, facts: dict[str, Any]) -> None:
 def _read(learner: Learner, folder: Path, state: dict[str, Any]) -> None:
     weights = load_file(folder / "model.safetensors")
     for name, tensor in _own_tensors(learner.model).items():
-        tensor.copy_(weights[name])
+        if not is_under_adapter(name):  # it has not changed, and the file has it only with its adapter merged in
+            tensor.copy_(weights[name])
     moments: dict[int, dict[str, Any]] = {}
     for key, tensor in load_file(folder / "optimizer.safetensors").items():
         index, name = key.split(".", 1)

@@ -150,6 +150,7 @@ class Learner:
         self.tensors = Step(model, objective, self.optimizer, StepSettings.of(settings))
         self.scaler, self.execution = self.tensors.scaler, Execution(self.tensors, CaptureSettings.of(settings))
         self.evaluation: Evaluation | None = None  # one that is not finished
+        self.vocabularies: list[dict[str, Any]] = []  # measures of a change of vocabulary, for the run's record
         self.evaluation_seconds = 0.0  # what the last whole one took
         self._buffers = sorted(dict(model.named_buffers()).keys() & model.state_dict().keys())
 

@@ -17,21 +17,21 @@ from torch import Tensor
 
 from ..config import Settings
 from ..errors import LmnbError
-from ..models.parts import model_parts
+from ..models.parts import GENERATOR, model_parts
 from ..objectives.objective import Objective
-from ..options import FitOptions
+from ..options import USUAL
 
 # %% ../../nbs/training/01_optimizers.ipynb #3d7fa183
 @dataclass(frozen=True, kw_only=True)
 class OptimizerSettings(Settings):
     "The optimizer and its learning-rate schedule."
 
-    optimizer: Literal["adamw", "muon"] = FitOptions.optimizer
+    optimizer: Literal["adamw", "muon"] = USUAL["optimizer"]
     lr: float = 1e-3
-    weight_decay: float = FitOptions.weight_decay
-    warmup: float = FitOptions.warmup
-    schedule: str = FitOptions.schedule
-    decay_fraction: float = FitOptions.decay_fraction
+    weight_decay: float = USUAL["weight_decay"]
+    warmup: float = USUAL["warmup"]
+    schedule: str = USUAL["schedule"]
+    decay_fraction: float = USUAL["decay_fraction"]
 
 # %% ../../nbs/training/01_optimizers.ipynb #c89f927d
 def _adamw(parameters: list[Tensor], settings: OptimizerSettings) -> torch.optim.Optimizer:
@@ -89,7 +89,10 @@ class Muon(torch.optim.Optimizer):
 def hidden_matrices(model: Any) -> list[Tensor]:
     "The matrices of the model's body, other than its tables of embeddings."
     tables = {id(p) for m in model.modules() if isinstance(m, torch.nn.Embedding) for p in m.parameters()}
-    return [p for p in model_parts(model).body.parameters() if p.ndim == 2 and id(p) not in tables]
+    bodies = [model_parts(part).body for part in (model, getattr(model, GENERATOR, None)) if part is not None]
+    return list(
+        {id(p): p for body in bodies for p in body.parameters() if p.ndim == 2 and id(p) not in tables}.values()
+    )
 
 # %% ../../nbs/training/01_optimizers.ipynb #bb38b213
 class MuonWithAdamW(torch.optim.Optimizer):
@@ -111,8 +114,9 @@ def new_optimizer(model: Any, settings: OptimizerSettings) -> torch.optim.Optimi
     "The optimizer that `settings` ask for. Its learning rate is set before each step."
     if settings.optimizer == "adamw":
         return _adamw(list(model.parameters()), settings)
-    if not (hidden := hidden_matrices(model)):
-        raise LmnbError(f'{type(model).__name__} has no hidden matrices for Muon. Pass optimizer="adamw".')
+    hidden = hidden_matrices(model)
+    if not any(matrix.requires_grad for matrix in hidden):
+        raise LmnbError(f'{type(model).__name__} has no hidden matrices for Muon to train. Pass optimizer="adamw".')
     muon = Muon(hidden, weight_decay=settings.weight_decay)
     taken = set(map(id, hidden))
     return MuonWithAdamW(muon, _adamw([p for p in model.parameters() if id(p) not in taken], settings))

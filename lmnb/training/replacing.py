@@ -14,20 +14,20 @@ from ..artifacts import clear, delete_files
 from ..files import shown, write_json
 from .diagnosis import ran_away
 from .metrics import read_metrics
-from .run import Run
+from .run import TOKEN_COUNTS, Run
 
 # %% ../../nbs/training/12_replacing.ipynb #2a15a6ff
 _FOLDERS = ["checkpoints", "model", "tensorboard", "tokenizer"]
-_ENTRIES = ["run.json", "metrics.jsonl", "report.ipynb", *_FOLDERS]
+_ENTRIES = ["run.json", "metrics.jsonl", "report.ipynb", TOKEN_COUNTS, *_FOLDERS]
 _FILES = ["config.json", "generation_config.json", "README.md", "state.json", "events.out.tfevents.*"]
 _FILES += ["model.safetensors", "model-*-of-*.safetensors", "model.safetensors.index.json", "optimizer.safetensors"]
 _FILES += ["lmnb.json", "tokenizer.json", "tokenizer.model", "tokenizer_config.json", "special_tokens_map.json"]
-_FILES += ["added_tokens.json", "chat_template.jinja"]
+_FILES += ["added_tokens.json", "chat_template.jinja", "adapter_config.json", "adapter_model.safetensors"]
 
 
 def delete_run(folder: Path) -> None:
     "Delete the files that a run wrote in `folder`, apart from its record."
-    clear(folder, ["metrics.jsonl", "report.ipynb"])
+    clear(folder, ["metrics.jsonl", "report.ipynb", TOKEN_COUNTS])
     for name in _FOLDERS:
         delete_files(folder / name, _FILES)
 

@@ -17,18 +17,24 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
+from ..adaptation.embeddings import VocabularyChange
+from ..adaptation.freezing import adapted_weights
+from ..adaptation.lora import limit_training, save_merged
+from ..adaptation.measures import change_measures, measured
 from ..artifacts import say_reused
 from ..dataset.data_record import score_warnings
 from ..errors import LmnbError, plural
 from ..files import atomic, shown, write_json
 from ..fingerprints import file_digest, remembered_digest
-from ..models.loading import InitialWeights, build_model, choose_initial_weights, starting_config
+from ..models.loading import InitialWeights, build_model, starting_config
 from ..models.parts import model_parts
 from ..models.saving import save_description, save_model
+from ..objectives.baselines import run_baselines, verdict
 from ..objectives.objective import ObjectiveSettings, is_built_in
-from ..progress import is_rank0, notice, quietly
+from ..progress import is_rank0, notice, quietly, waiting
 from ..randomness import key_of
 from ..signals import Stopped
 from ..tokenization.checking import saved_model_notes
@@ -39,7 +45,7 @@ from .distributed import broadcast_from_rank0, rank0_first
 from .learner import GRACE, Learner, LearnerSettings, SafeStop, validate
 from .metrics import MetricsLog, read_metrics
 from .replacing import NEXT_RUN, delete_run, replace_run
-from .run import RUNS, Run, RunRecord, described
+from .run import RUNS, TOKEN_COUNTS, Run, RunRecord, described
 from lmnb.training.setup import (
     Job,
     LoopSettings,
@@ -56,7 +62,7 @@ from .trackers import tracking
 # %% ../../nbs/training/16_running.ipynb #71d30aff
 def _initial_weights(job: Job, earlier: Run | None) -> InitialWeights:
     if earlier is None:
-        return choose_initial_weights(job.spec, job.options.weights, job.data.tokenizer)
+        return adapted_weights(job.options, job.spec, job.data.tokenizer)
     start = InitialWeights(**earlier.record["model"]["start"])
     return replace(start, source=job.spec.weights) if start.source else start  # its folder may have moved
 
@@ -70,15 +76,27 @@ def _own_options(job: Job, settings: RunSettings) -> Any:
 def make_learner(job: Job, start: InitialWeights, earlier: Run | None = None) -> tuple[Learner, RunSettings]:
     "The model and its optimizer before the first step, and what the options resolved to."
     old = bool(earlier and earlier.as_released)
-    config = starting_config(job.spec.config, start, job.data.tokenizer, job.options.block_size, old)
+    change = VocabularyChange.of(job.options, job.spec, start, job.data.tokenizer)
+    config = starting_config(
+        job.spec.config, start, change.old if change else job.data.tokenizer, job.options.block_size, old
+    )
     settings = resolve(job, start, config, earlier)
     own = ObjectiveSettings.of(settings) if is_built_in(job.objective) else _own_options(job, settings)
     objective = job.objective(job.data, own)
     vars(objective).setdefault("text", job.data)  # a subclass need not call the constructor of its base
     objective.plan()  # too little text should not wait for the weights to load
-    seed = key_of("weights", settings.seed)
-    model = build_model(objective.auto_class, objective.configure(config), start, seed, as_released=old)
-    return Learner(model, objective, LearnerSettings.of(settings)), settings
+    seed, measures = key_of("weights", settings.seed), []
+    if change:
+        before, model = change.models(objective, config, start, seed)
+        measures = [] if earlier else change_measures(objective, change, before, model)
+        del before
+    else:
+        model = build_model(objective.auto_class, objective.configure(config), start, seed, as_released=old)
+    objective.equip(model, None if job.options.embeddings else start.source)
+    limit_training(model, job.options, new_vocabulary=change is not None, seed=seed)
+    learner = Learner(model, objective, LearnerSettings.of(settings))
+    learner.vocabularies = measures
+    return learner, settings
 
 # %% ../../nbs/training/16_running.ipynb #22906fe7
 _AS_IT_BEGAN = (
@@ -129,6 +147,8 @@ def _begin(
         record = _resumed(earlier, done or 0, learner)
     else:
         record = new_record(job, start, learner, settings)
+        if learner.vocabularies:
+            record["vocabulary"] = learner.vocabularies
         delete_run(folder)
         where = f"{learner.ranks} x {learner.device.type}" if learner.ranks > 1 else learner.device
         notice(f"Training {job.spec.name} for {plural(learner.sampler.steps, 'step')} on {where}, in {shown(folder)}.")
@@ -147,7 +167,7 @@ def _warnings(learner: Learner, folder: Path, record: RunRecord) -> list[str]:
         diagnose(read_metrics(folder / "metrics.jsonl"), record["steps"]),
         record["examples"].get("confusion"),
     )
-    if not found and is_built_in(type(learner.objective)):  # any other loss may have any size
+    if not found and is_built_in(type(learner.objective)) and learner.objective.cross_entropy:
         found = worse_than_chance(
             record["scores"], len(confusion["labels"] if confusion else learner.objective.tokenizer)
         )
@@ -167,6 +187,18 @@ def _concluded(learner: Learner, deadline: float) -> tuple[dict[str, float], dic
         return learner.objective.conclude(learner.model)
     return None
 
+# %% ../../nbs/training/16_running.ipynb #e1cc2041
+def _add_comparisons(learner: Learner, folder: Path, record: RunRecord) -> None:
+    with waiting("Scoring the baselines"):
+        record["baselines"], counts = run_baselines(learner.objective, record["scores"])
+    record["verdict"] = verdict(record["scores"], record["baselines"])
+    if counts is not None:
+        with atomic(folder / TOKEN_COUNTS) as draft, open(draft, "wb") as file:
+            np.save(file, counts)
+    if "vocabulary" in record:
+        objective = learner.objective
+        record["vocabulary"].append(measured("after training", objective, objective.tokenizer, learner.model))
+
 # %% ../../nbs/training/16_running.ipynb #8f663e8b
 def _finish(learner: Learner, folder: Path, record: RunRecord, last: dict[str, Any], until: float = math.inf) -> bool:
     "Save the model and the finished record. False means that the time was up."
@@ -177,10 +209,11 @@ def _finish(learner: Learner, folder: Path, record: RunRecord, last: dict[str, A
     final, findings = concluded
     record["examples"] |= findings
     record |= {"status": "finished", "scores": {name: v for name, v in last.items() if name.startswith("val_")} | final}
+    _add_comparisons(learner, folder, record)
     warnings = _warnings(learner, folder, record)
     record["notes"] = list(dict.fromkeys(record["notes"] + warnings))
     tokenizer, frame = learner.objective.tokenizer, bool(learner.objective.frame)
-    save_model(folder / "model", learner.model, tokenizer, frame, model_card(record))
+    save_model(folder / "model", learner.model, tokenizer, frame, model_card(record), save_merged)
     outside = saved_model_notes(folder / "model", learner.model.config.model_type, tokenizer)
     record["notes"] = list(dict.fromkeys(record["notes"] + outside))
     weights = sorted(folder.glob("model/*.safetensors"))
@@ -272,7 +305,7 @@ def reuse(run: Run, job: Job) -> Run:
     say_reused("finished run", run.path, run.environment["code"]["digest"])
     if (every := run.record["settings"]["eval_every"]) != job.options.eval_every:
         notice(f"It was evaluated with eval_every={every}. To train it again with another interval, pass a new out.")
-    for note in dict.fromkeys([*opening_notes(job.options, InitialWeights()), *run.notes, repr(run)]):
+    for note in dict.fromkeys([*opening_notes(job.options, InitialWeights()), *run.notes, *run.remarks, repr(run)]):
         notice(note)
     return run
 
@@ -289,5 +322,6 @@ def train_in(job: Job, folder: Path, loop: Callable[..., None], deadline: float 
             run = broadcast_from_rank0(lambda: replace_run(folder))
         if replacing and (kept := run.record.get("previous")):
             notice(f"The run that this one replaced is kept in {shown(folder / kept)}.")
-        notice(repr(run))
+        for line in [*run.remarks, repr(run)]:
+            notice(line)
     return run
