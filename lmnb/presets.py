@@ -54,18 +54,18 @@ _BUILT_IN = {
     ),
 }
 
-# %% ../nbs/basics/18_presets.ipynb #09b4905c
+# %% ../nbs/basics/18_presets.ipynb #1e129308
 def _modernbert(layers: int, width: int, heads: int) -> Preset:
-    kinds = ["sliding_attention", "full_attention"] * (layers // 2)
-    config = _shape(
-        "modernbert", layers, width, heads, intermediate_size=2 * width, layer_types=kinds, local_attention=8
-    )
+    config = _shape("modernbert", layers, width, heads, intermediate_size=2 * width, classifier_pooling="mean")
+    config |= {"layer_types": ["sliding_attention", "full_attention"] * (layers // 2), "local_attention": 4}
+    config["initializer_range"] = round(0.05 * (128 / width) ** 0.5, 3)
     return Preset(config, _BERT, defaults={"optimizer": "muon", "lr": 0.012 * 128 / width, "mask_rate": 0.3})
 
-
+# %% ../nbs/basics/18_presets.ipynb #81eb45b3
 def _qwen3(layers: int, width: int, heads: int) -> Preset:
     config = _shape("qwen3", layers, width, heads, intermediate_size=3 * width, num_key_value_heads=heads, head_dim=64)
-    return Preset(config, "openai-community/gpt2", defaults={"optimizer": "muon", "lr": 0.008 * 128 / width})
+    schedule = {"schedule": "wsd", "warmup": 0.02, "decay_fraction": 0.5}
+    return Preset(config, "openai-community/gpt2", defaults={"optimizer": "muon", "lr": 0.008 * 128 / width} | schedule)
 
 
 for _size, _sizes in {"tiny": (2, 128, 2), "mini": (4, 256, 4), "small": (4, 512, 8)}.items():

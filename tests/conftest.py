@@ -111,3 +111,10 @@ def s3(monkeypatch):
     yield system
     system.rm("bucket", recursive=True)
     server.stop()
+
+
+@pytest.fixture(scope="session")
+def pretrained(jsonl, tmp_path_factory):
+    from adapting_helpers import Pretrained
+
+    return Pretrained(tmp_path_factory.mktemp("pretrained"), jsonl)

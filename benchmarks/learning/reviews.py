@@ -1,0 +1,46 @@
+"""Whether pretraining on Korean reviews makes a classifier that beats the linear baseline, from 5,000 labels."""
+
+from pathlib import Path
+from statistics import mean, stdev
+from typing import Any
+
+import lmnb
+
+RECIPE = Path(__file__).parents[2] / "recipes/nsmc-pretrain.yaml"
+# An epoch of replaced-token detection runs two models, so it gets fewer.
+PRETRAINING: dict[str, dict[str, Any]] = {"mlm": {}, "rtd": {"objective": "rtd", "epochs": 4}}
+RATES = (3e-4, 1e-3)
+
+
+def pretrained(name: str, corpora: Path, out: Path) -> lmnb.Run:
+    data = corpora / "nsmc-train.txt.gz"
+    return lmnb.train(recipe=RECIPE, data=data, out=out / "reviews" / name, **PRETRAINING[name])
+
+
+def labelled(tokenizer: Any, corpora: Path, out: Path) -> Any:
+    """5,000 rows to train on and 5,000 to choose by, both from the training file."""
+    return lmnb.prepare_labelled(corpora / "nsmc-train.txt.gz", tokenizer, out / "reviews/rows", subset=5000)
+
+
+def fine_tuned(name: str, start: Any, rows: Any, out: Path) -> list[lmnb.Run]:
+    """Three seeds, at the rate with which the first has the best validation accuracy."""
+
+    def run(lr: float, seed: int) -> lmnb.Run:
+        return lmnb.train(start, rows, lr=lr, epochs=3, seed=seed, out=out / "reviews" / f"{name}-{lr}-{seed}")
+
+    best = max(RATES, key=lambda lr: run(lr, 0).record["scores"]["val_accuracy"])
+    return [run(best, seed) for seed in range(3)]
+
+
+def few_labels(corpora: Path, out: Path) -> list[dict[str, Any]]:
+    """The test file is read last, when all has been chosen."""
+    starts = {name: pretrained(name, corpora, out) for name in PRETRAINING}
+    rows, table = labelled(starts["mlm"].tokenizer, corpora, out), []
+    tuned = {name: fine_tuned(name, start, rows, out) for name, start in {"none": "modernbert-tiny", **starts}.items()}
+    for name, runs in tuned.items():
+        tests = [lmnb.evaluate(run, corpora / "nsmc-test.txt.gz", precision="auto") for run in runs]
+        right = [100 * test["accuracy"] for test in tests]
+        row = {"pretraining": name, "minutes": starts[name].metrics["seconds"].max() / 60 if name in starts else 0}
+        row |= {"lr": runs[0].resolved["lr"], "test accuracy": f"{mean(right):.1f} ± {stdev(right):.1f}"}
+        table.append(row | {plain: 100 * scores["accuracy"] for plain, scores in tests[0]["baselines"].items()})
+    return table

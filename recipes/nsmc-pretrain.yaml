@@ -1,0 +1,14 @@
+# Pretrain a small encoder on Korean film reviews, without their labels. It is the first step of the whole job in
+# docs/training.md.
+#
+#   papermill nbs/03_train.ipynb out.ipynb -f recipes/nsmc-pretrain.yaml
+#
+# A full run takes NSMC's 150,000 training reviews as data.
+model: modernbert-tiny
+data: data/ko-reviews.tsv
+tokenizer: wordpiece
+vocab_size: 6000
+packing: documents
+block_size: 64
+batch_size: 64
+epochs: 6
