@@ -5,7 +5,7 @@ SOURCES := nbs tests benchmarks
 # The notebooks' kernel is whichever `python` comes first.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup train lab test test-slow test-oldest lint export outputs bench curation-study architectures gpu-check docs
+.PHONY: setup train lab test test-slow test-oldest lint export outputs bench curation-study learning-study architectures gpu-check docs
 
 setup: $(READY)
 
@@ -94,6 +94,16 @@ bench: $(READY) $(APART) $(CURATION)
 # make curation-study ARGS='language near'
 curation-study: $(READY)
 	$(BIN)/python -m benchmarks.curation $(ARGS)
+
+# The scorer that minimal pairs are checked against. It takes torch and transformers from .venv.
+MINICONS := .venv/minicons
+
+$(MINICONS): | $(READY)
+	$(BIN)/python -m pip install --quiet --no-deps --target $@ minicons==0.3.39
+
+# make learning-study ARGS='presets pairs'
+learning-study: $(READY) $(MINICONS)
+	PYTHONPATH=$(MINICONS) $(BIN)/python -m benchmarks.learning $(ARGS)
 
 # make architectures ARGS='gemma3 xlnet --objective causal'
 architectures: $(READY)

@@ -62,7 +62,8 @@ def test_4000_tokens_halve_held_out_text(file, corpora):
 
 
 @pytest.mark.parametrize("held", ["split", "val_data", "exclude", "rows"])
-def test_no_token_is_learnt_from_held_out_text(held, pretrained):
+def test_no_token_is_learnt_from_held_out_text(held, pretrained, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))  # so that the tokens are learnt now
     marks = [f" {a}{b}щ" for a in "бвгдзклм" for b in "нпрст"]
     rows = [{"text": mark * 10, "label": n % 2} for n, mark in enumerate(marks)]
     options = {"val_fraction": 0.2} | ({"objective": "classify"} if held == "rows" else {})
@@ -72,11 +73,12 @@ def test_no_token_is_learnt_from_held_out_text(held, pretrained):
 
     folder = Path(run.record["data"]["path"])
     if held == "rows":
-        train = SavedSplit(folder / "train")
+        train = SavedSplit(str(folder / "train"))
         ids = train.arrays(np.arange(len(train)))["input_ids"].ravel()
     else:
         ids = np.fromfile(folder / "train.bin", "<u2")
     trained = {mark for mark in marks if mark * 2 in run.tokenizer.decode(ids)}
+    trained -= set(marks[:8] if held == "val_data" else [])  # their copies are trained on, but give no tokens
     whole = {mark for mark in marks if len(run.tokenizer.encode(mark)) == 1}
     assert len(trained) < 36 and len(whole) > 20 and whole <= trained
 

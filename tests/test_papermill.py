@@ -90,7 +90,9 @@ def test_the_dataset_notebook_saves_labelled_rows(samples):
         ("bart-cantonese", {}, "mlm", "the decoder must write"),
         ("bart-cantonese", {"objective": "denoise", "max_steps": 1}, "denoise", "the decoder must write"),
         ("nsmc-classify", {}, "classify", "val_macro_f1"),
+        ("nsmc-pretrain", {}, "mlm", "token frequencies"),
         ("sql-causal", {}, "causal", "prompt"),
+        ("uk-add-tokens", {}, "causal", "tokens a word"),
     ],
 )
 def test_a_training_recipe_runs_as_it_is(recipe, changes, objective, shown, samples):

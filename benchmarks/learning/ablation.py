@@ -1,4 +1,4 @@
-"""What each choice in a tuned preset is worth: one sweep for each, which changes one thing at a time."""
+"""What each choice in a tuned preset is worth, when one thing is changed at a time."""
 
 import json
 import shutil

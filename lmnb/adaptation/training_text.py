@@ -8,6 +8,7 @@ __all__ = ['with_added_tokens']
 # %% ../../nbs/adaptation/02_training_text.ipynb #818ddf31
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import compress
 from typing import Any, get_args
 
 import numpy as np
@@ -81,10 +82,11 @@ def _of_text(options: DataOptions) -> _Found:
 
     def read() -> _Sample:
         texts = list(curated_texts(inputs["train"], ready, 5e6, []))
-        sample = _Sample(texts, 0 if inputs["val"] else ready.val_fraction, ready.data_seed)
+        texts = list(dict.fromkeys(texts)) if ready.dedup else texts
+        own, kept = text_keys(text.encode() for text in texts)[:, 0], np.ones(len(texts), bool)
         for keys in [*keys_in(inputs["val"], ready), *keys_in(inputs["exclude"], CorpusOptions(clean=ready.clean))]:
-            sample.readable[np.isin(sample.table["key"][:, 0], keys)] = 0
-        return sample
+            kept &= ~np.isin(own, keys)
+        return _Sample(list(compress(texts, kept)), 0 if inputs["val"] else ready.val_fraction, ready.data_seed)
 
     key = (
         asked.values(CorpusOptions, identity=True) | cleaning_identity(ready.clean) | {"keep": keep_digest(ready.keep)}
@@ -127,7 +129,7 @@ def with_added_tokens(options: DataOptions, spec: ModelSpec, count: int, target:
         return options
     if prepared or (given and given.vocabulary_digest != old.vocabulary_digest):
         raise LmnbError(
-            f"add_tokens extends the tokenizer of {spec.name} from raw text. Pass the text itself as data, and leave "
+            f"add_tokens extends the tokenizer of {spec.name} from raw text. Pass that text as data, and leave "
             "tokenizer out."
         )
     found = (

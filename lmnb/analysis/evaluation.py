@@ -79,9 +79,8 @@ def _objective(options: EvaluateOptions, trained: dict[str, Any], config: Any, m
     if name == "auto":
         name = trained.get("objective") or natural_objective(config)
     if name not in (names := sorted({objective.name for objective in known})):
-        raise LmnbError(
-            f'lmnb cannot score the objective "{name}". Name another with objective. {suggest(name, names)}'
-        )
+        nearest = suggest(name, [*names, "pairs"])
+        raise LmnbError(f'lmnb cannot score the objective "{name}". Name another with objective. {nearest}')
     chosen = objective_named(name, config, model)
     unused = {option for other in known for option in other.evaluation_options} - {*chosen.evaluation_options}
     for option in sorted(unused):

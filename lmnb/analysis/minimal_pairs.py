@@ -205,18 +205,10 @@ def _asking(evaluated: EvaluatedModel, model: Any) -> Any:
 # %% ../../nbs/analysis/07_minimal_pairs.ipynb #2a2100ed
 def model_for_pairs(options: EvaluateOptions) -> EvaluatedModel:
     "The model of `options`, if it can give a sentence a score."
-    for name in (
-        "block_size",
-        "stride",
-        "packing",
-        "pseudo_tokens",
-        "label_column",
-        "split_column",
-        "missing_labels",
-        "data_labels",
-    ):
+    for_labels = "label_column", "split_column", "missing_labels", "data_labels"
+    for name in ("block_size", "stride", "packing", "pseudo_tokens", *for_labels):
         if getattr(options, name) not in (getattr(EvaluateOptions, name), 0):
-            raise LmnbError(f"Each sentence of a pair is scored whole and alone, so {name} cannot apply. Leave it out.")
+            raise LmnbError(f"Each sentence of a pair is scored whole and alone. Leave {name} out.")
     evaluated = EvaluatedModel.of(replace(options, objective="auto", pair_column=None))
     if not evaluated.objective.extra_scores:
         raise LmnbError(f"{evaluated.name} gives a sentence no probability. Pass a causal or a masked language model.")
