@@ -99,7 +99,7 @@ curation-study: $(READY)
 MINICONS := .venv/minicons
 
 $(MINICONS): | $(READY)
-	$(BIN)/python -m pip install --quiet --no-deps --target $@ minicons==0.3.39
+	$(BIN)/python -m pip install --quiet --no-deps --target $@ minicons==0.3.39 wonderwords==3.0.1
 
 # make learning-study ARGS='presets pairs'
 learning-study: $(READY) $(MINICONS)

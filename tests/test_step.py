@@ -123,12 +123,18 @@ BUDGETS = {
     "gpt-mini": 188,
     "llama-mini": 505,
     "bart-mini": 580,
+    "modernbert-tiny": 215,
+    "modernbert-mini": 325,
+    "modernbert-small": 325,
+    "qwen3-tiny": 375,
+    "qwen3-mini": 660,
+    "qwen3-small": 660,
 }
 
 
-def operators(preset, inputs, **more):
-    sizes = {"block_size": 16, "batch_size": 2, "precision": "fp32", "drop_last": True}
-    _, second = traces(learner_for(model=preset, data=inputs / "corpus", weights="scratch", **sizes, **more), [1, 2])
+def operators(preset, inputs, optimizer="adamw"):
+    sizes = {"block_size": 16, "batch_size": 2, "precision": "fp32", "drop_last": True, "optimizer": optimizer}
+    _, second = traces(learner_for(model=preset, data=inputs / "corpus", weights="scratch", **sizes), [1, 2])
     return len(second.operators)
 
 
