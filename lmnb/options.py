@@ -269,7 +269,7 @@ class AdaptOptions(Options):
 
     add_tokens: int = option(0, "Tokens to learn from the training text and add to the model's own", "[0, 500000]")
     embeddings: Literal["transfer"] | None = option(None, "transfer: keep the trained weights under another tokenizer")
-    freeze: Literal["body"] | None = option(None, "body: train only the head, and the embeddings if they are new")
+    freeze: Literal["body"] | None = option(None, "body: train only the head, and embeddings that are tied or new")
     lora: int = option(0, "Train LoRA adapters of this rank, such as 8, in place of the body", "[0, 4096]")
 
 # %% ../nbs/basics/15_options.ipynb #b0585bfc

@@ -3,12 +3,11 @@
 #
 #   papermill nbs/03_train.ipynb out.ipynb -f recipes/nsmc-pretrain.yaml
 #
-# A full run takes NSMC's 150,000 training reviews as data.
+# A full run takes NSMC's 150,000 training reviews as data, and 64 as batch_size.
 model: modernbert-tiny
 data: data/ko-reviews.tsv
 tokenizer: wordpiece
 vocab_size: 6000
 packing: documents
 block_size: 64
-batch_size: 64
 epochs: 6

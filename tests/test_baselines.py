@@ -8,8 +8,15 @@ import pandas as pd
 import pytest
 from adapting_helpers import BRIEF
 from helpers import model_file
+from labelled_helpers import prepared
 
 import lmnb
+from lmnb.dataset.labelled_storage import SavedSplit
+from lmnb.dataset.row_texts import texts_of
+
+
+def shouted(text):
+    return text.upper()
 
 
 def test_token_frequencies_are_those_of_the_training_text_on_the_validation_text(corpus):
@@ -56,3 +63,17 @@ def test_a_classifier_is_held_against_the_majority_and_character_n_grams(capsys)
         found = lmnb.evaluate(run, data, allow_unknown=1)
         assert {name: scores["accuracy"] for name, scores in found["baselines"].items()} == expected
         assert "loses to" in found["verdict"] and "character n-grams" in found._repr_html_()
+
+
+@pytest.mark.parametrize(
+    "text, label", [("target", "label"), ("category", "label"), ("review", "sentiment"), ("body", "class")]
+)
+@pytest.mark.parametrize("clean", ["pii", shouted])
+def test_the_baseline_reads_the_text_that_the_model_does(text, label, clean):
+    texts = [f"Write to number{n}@example.com about the film that we saw on day {n}." for n in range(20)]
+    table = pd.DataFrame({text: texts, label: ["rather good", "bad"] * 10, "annotator": ["A", "B"] * 10})
+    train = SavedSplit(f"{prepared(table, clean=clean, val_fraction=0).path}/train")
+    arrays = train.arrays(rows := np.arange(20))
+    seen = [train.tokenizer.decode(ids[mask == 1]) for ids, mask in zip(arrays["input_ids"], arrays["attention_mask"])]
+    assert [text[:60] in whole for text, whole in zip(texts_of(train, rows), seen)] == [True] * 20
+    assert min(map(len, texts_of(train, rows))) > 40

@@ -1,6 +1,7 @@
 """Whole runs of replaced-token detection and span corruption. Their notebooks hold the losses to plain ones."""
 
 import pytest
+import torch
 import transformers
 from adapting_helpers import BRIEF, assert_resumes_exactly
 from helpers import weights, write_jsonl
@@ -8,9 +9,12 @@ from helpers import weights, write_jsonl
 import lmnb
 
 
-@pytest.mark.parametrize("model, more", [("electra-small", {}), ("modernbert-tiny", {"packing": "documents"})])
-def test_a_discriminator_resumes_and_fine_tunes_like_any_other(model, more, jsonl, texts):
-    run = assert_resumes_exactly(model=model, data=jsonl, tokenizer="wordpiece", objective="rtd", **more)
+@pytest.mark.parametrize(
+    "model, more", [("electra", {}), ("modernbert-tiny", {"packing": "documents", "tokenizer": "wordpiece"})]
+)
+def test_a_discriminator_resumes_and_fine_tunes_like_any_other(model, more, pretrained, jsonl, texts):
+    model = model if "-" in model else pretrained[model]
+    run = assert_resumes_exactly(model=model, data=jsonl, objective="rtd", **more)
     assert run.record["baselines"] == {"always original": {"val_accuracy": 1 - run.record["scores"]["val_replaced"]}}
     assert lmnb.evaluate(run)["objective"] == "rtd"
 
@@ -18,6 +22,9 @@ def test_a_discriminator_resumes_and_fine_tunes_like_any_other(model, more, json
     tuned = lmnb.train(run, rows, objective="classify", **BRIEF)
     assert transformers.pipeline("text-classification", str(tuned.path / "model"))("A text.")[0]["label"] in "ab"
     assert not (tuned.path / "model/generator").exists()
+    plain = transformers.AutoModelForSequenceClassification.from_pretrained(run.path / "model", num_labels=2)
+    assert plain(torch.tensor([[2, 9, 3]] * 3), labels=torch.tensor([0, 1, 1])).loss > 0
+    assert lmnb.evaluate(run.path / "checkpoints/step-00000006", jsonl)["loss"] == lmnb.evaluate(run, jsonl)["loss"]
 
 
 def test_a_run_that_starts_from_a_discriminator_goes_on_with_its_generator(pretrained, jsonl):

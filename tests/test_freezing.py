@@ -60,12 +60,13 @@ def test_lora_changes_only_the_matrices_of_the_body_by_its_rank(family, objectiv
     "family, more", [("gpt2", {}), ("llama", {"add_tokens": 50}), ("bert", {"objective": "classify"})]
 )
 def test_the_adapter_makes_the_merged_model_from_the_original(family, more, pretrained):
-    from peft import PeftModel
+    from peft import PeftConfig, PeftModel
 
     run = lmnb.train(pretrained[family], foreign_file(), lora=4, lr=0.02, allow_unknown=1, **more, **BRIEF)
     whole, ids = loaded(run.path / "model"), torch.arange(5, 21)[None]
     base = type(whole).from_pretrained(pretrained[family] / "model")
     base.resize_token_embeddings(whole.config.vocab_size)
+    assert PeftConfig.from_pretrained(run.path / "model/adapter").base_model_name_or_path == base.name_or_path
     assert not torch.allclose(base(ids).logits, whole(ids).logits, atol=1e-3)
     torch.testing.assert_close(
         PeftModel.from_pretrained(base, run.path / "model/adapter")(ids).logits, whole(ids).logits

@@ -41,6 +41,7 @@ def test_the_tokens_join_the_tokenizer_s_own_model_and_old_ids_stay(name):
 
     assert len(new) == len(old) + 150 and old.hf.get_vocab().items() <= new.get_vocab().items()
     assert new.added_tokens_encoder == old.hf.added_tokens_encoder
+    assert set(new.all_special_tokens) == set(old.hf.all_special_tokens)
     assert new("The tide came in.").input_ids == old.hf("The tide came in.").input_ids
     assert sum(len(new.tokenize(text)) for text in texts) < 0.75 * sum(len(old.hf.tokenize(text)) for text in texts)
     for text in texts[:10]:

@@ -14,12 +14,12 @@ RATES = (3e-4, 1e-3)
 
 def pretrained(name: str, corpora: Path, out: Path) -> lmnb.Run:
     data = corpora / "nsmc-train.txt.gz"
-    return lmnb.train(recipe=RECIPE, data=data, out=out / "reviews" / name, **PRETRAINING[name])
+    return lmnb.train(recipe=RECIPE, data=data, batch_size=64, out=out / "reviews" / name, **PRETRAINING[name])
 
 
 def labelled(tokenizer: Any, corpora: Path, out: Path) -> Any:
     """5,000 rows to train on and 5,000 to choose by, both from the training file."""
-    return lmnb.prepare_labelled(corpora / "nsmc-train.txt.gz", tokenizer, out / "reviews/rows", subset=5000)
+    return lmnb.prepare_labelled(corpora / "nsmc-train.txt.gz", tokenizer, out=out / "reviews/rows", subset=5000)
 
 
 def fine_tuned(name: str, start: Any, rows: Any, out: Path) -> list[lmnb.Run]:

@@ -30,6 +30,7 @@ from lmnb.models.loading import (
 )
 from ..objectives.objective import Objective
 from ..options import AdaptOptions
+from ..progress import notice
 from ..tokenization.loading import load_tokenizer
 from ..tokenization.tokenizer import Tokenizer
 
@@ -130,7 +131,7 @@ def transfer(before: Any, after: Any, auto_class: Any, sources: list[list[int]])
     for name in [name for name in weights if shift and name.endswith("position_embeddings.weight")]:
         weights[name] = F.pad(weights[name], (0, 0, shift, 0))
     after.load_state_dict(weights)
-    after.new_weights = getattr(before, "new_weights", [])
+    after.new_weights, after.name_or_path = getattr(before, "new_weights", []), before.name_or_path
 
 # %% ../../nbs/adaptation/03_embeddings.ipynb #8a0ef1b7
 def _changed_config(config: Any, new: Tokenizer, old: Tokenizer) -> Any:
@@ -167,7 +168,9 @@ class VocabularyChange:
         if not (start.source and (options.add_tokens or options.embeddings)):
             return None
         old = load_tokenizer(spec.own_tokenizer())
-        return None if old.vocabulary_digest == new.vocabulary_digest else cls(old, new)
+        if (same := old.vocabulary_digest == new.vocabulary_digest) and options.embeddings:
+            notice(f"There is nothing to transfer: the text has the tokenizer of {spec.name}.")
+        return None if same else cls(old, new)
 
     def models(self, objective: Objective, config: Any, start: InitialWeights, seed: int) -> tuple[Any, Any]:
         "The model as it was trained, and with the new vocabulary."

@@ -39,6 +39,8 @@ def add_adapters(model: Any, rank: int, seed: int) -> None:
     config = LoraConfig(
         r=rank, lora_alpha=2 * rank, target_modules="|".join(map(re.escape, names)), fan_in_fan_out=transposed
     )
+    config.base_model_name_or_path = model.name_or_path or None
+    config.auto_mapping = {"base_model_class": type(model).__name__, "parent_library": type(model).__module__}
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         inject_adapter_in_model(config, model)

@@ -50,14 +50,15 @@ def bits_per_byte(model: Any, tokenizer: Tokenizer, texts: list[str]) -> float:
             nats += F.cross_entropy(logits.float(), part, reduction="sum").item()
     return nats / math.log(2) / max(1, sum(len(text.encode()) for text in texts))
 
-# %% ../../nbs/adaptation/06_measures.ipynb #9a19fac7
+# %% ../../nbs/adaptation/06_measures.ipynb #3e6fc898
 def measured(when: str, objective: Objective, tokenizer: Tokenizer, model: Any) -> dict[str, Any]:
     "The measures of `model`, which reads the ids of `tokenizer`, on some held-out text of `objective`."
-    texts = _passages(objective)
+    ids = tokenizer.encode_batch(texts := _passages(objective))
     row = {"": when, "vocabulary": len(tokenizer), "tokens a word": tokens_a_word(tokenizer, texts)}
-    return row | (
-        {"bits per byte": bits_per_byte(model, tokenizer, texts)} if "perplexity" in objective.extra_scores else {}
-    )
+    row["unknown"] = float(ids.occurrences(tokenizer.special.get("unk")).sum() / max(1, len(ids.flat)))
+    if "perplexity" in objective.extra_scores:
+        row["bits per byte"] = bits_per_byte(model, tokenizer, texts)
+    return row
 
 
 def change_measures(objective: Objective, change: VocabularyChange, before: Any, after: Any) -> list[dict[str, Any]]:

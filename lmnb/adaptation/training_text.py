@@ -13,7 +13,7 @@ from typing import Any, get_args
 
 import numpy as np
 
-from .adding_tokens import extended, extends
+from .adding_tokens import extended, extends, require_extendable
 from ..dataset.finding import find_labelled, is_tokenized, saved_places, weights_of
 from ..dataset.labelled_storage import SavedSplit
 from ..dataset.row_texts import texts_of
@@ -30,7 +30,7 @@ from ..packing.curated_tokenizer import curated_texts, resolved
 from ..packing.notes import keys_in
 from ..packing.validation_split import ValidationSplit, choose_split
 from ..progress import notice, waiting
-from ..text.cleaning_steps import clean_texts, cleaning_identity
+from ..text.cleaning_steps import cleaning_identity
 from ..tokenization.loading import cached_tokenizer, load_tokenizer
 from ..tokenization.tokenizer import Tokenizer
 
@@ -95,13 +95,12 @@ def _of_text(options: DataOptions) -> _Found:
 
 # %% ../../nbs/adaptation/02_training_text.ipynb #27b92218
 def _of_rows(options: DataOptions, old: Tokenizer, length: int) -> _Found:
-    train: Any = find_labelled(replace(options, tokenizer=old, allow_unknown=1, corpus_out=None), str, length).rows[
-        "train"
-    ]
+    with_old = replace(options, tokenizer=old, allow_unknown=1, corpus_out=None)
+    train: Any = find_labelled(with_old, str, length).rows["train"]
 
     def read() -> _Sample:
         rows = np.unique(np.linspace(0, len(train), 100_000, endpoint=False).astype(np.int64))
-        return _Sample(clean_texts(texts_of(train, rows), options.clean), 0, 0)
+        return _Sample(texts_of(train, rows), 0, 0)
 
     return train.record["identity"], read
 
@@ -132,6 +131,7 @@ def with_added_tokens(options: DataOptions, spec: ModelSpec, count: int, target:
             f"add_tokens extends the tokenizer of {spec.name} from raw text. Pass that text as data, and leave "
             "tokenizer out."
         )
+    require_extendable(old)
     found = (
         [_of_rows(options, old, length)] if target == "label" else [_of_text(replace(options, data=p)) for p in parts]
     )

@@ -117,7 +117,14 @@ class Pair(NamedTuple):
 def _records(source: Source, options: EvaluateOptions, notes: list[str]) -> Iterator[Pair | Broken]:
     columns = None
     for chunk in source.chunks(Reading(options, note=notes.append)):
-        columns = columns or ((rows := chunk.sample()) and _columns(source.name, rows, options))
+        if not columns and (rows := chunk.sample()):
+            columns = _columns(source.name, rows, options)
+            if (
+                len(columns_of(rows)) > 2 + bool(columns[2])
+                and not options.text_column
+                and "sentence" not in columns[0]
+            ):
+                notes.append(f'The pairs are the columns "{columns[0]}" and "{columns[1]}", read as whole sentences.')
         good, bad, group = columns or ("good", "bad", None)
         for item in documents_of(chunk, good):
             if isinstance(item, Broken):
@@ -229,6 +236,9 @@ def score_pairs(evaluated: EvaluatedModel, options: EvaluateOptions) -> PairScor
         baselines["token frequencies"] = {"accuracy": float(points(*plain).mean())}
     same = sum(first == second for first, second in zip(sentences[::2], sentences[1::2]))
     notes += [f"In {plural(same, 'pair')} both sentences have the same tokens, which is a tie."] * bool(same)
+    packed = evaluated.run and evaluated.run.resolved.get("packing") == "documents"
+    if packed and "perplexity" in evaluated.objective.extra_scores and not expects_bos(evaluated.tokenizer):
+        notes.append('Under packing="documents" the run never learnt to predict a first token, which is scored here.')
     result = PairScores(accuracy_of(won), data=name, notes=notes, baselines=baselines)
     result["groups"] = {
         str(group) or "(none)": accuracy_of(won[groups == group]) for group in np.unique(groups) if (groups != "").any()

@@ -7,6 +7,7 @@ __all__ = ['texts_of']
 
 # %% ../../nbs/dataset/20_row_texts.ipynb #322a2c66
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from .labelled_storage import SavedSplit
 from .row_files import INPUTS
 from ..errors import LmnbError
 from ..options import LabelledOptions
+from ..text.cleaning_steps import clean_texts
 from ..text.documents import text_of, value_of
 
 # %% ../../nbs/dataset/20_row_texts.ipynb #c21ec9b9
@@ -26,21 +28,31 @@ def _records(split: SavedSplit, rows: np.ndarray) -> Iterator[dict[str, Any]]:
     for path in split.files:
         with pa.memory_map(str(path)) as file:
             for batch in pa.ipc.open_stream(file):
-                own = [name for name in batch.schema.names if name not in (*INPUTS, "label")]
+                own = [name for name in batch.schema.names if name not in INPUTS]
                 yield from batch.select(own).take(rows[(rows >= done) & (rows < done + len(batch))] - done).to_pylist()
                 done += len(batch)
 
-# %% ../../nbs/dataset/20_row_texts.ipynb #a1d45a03
-def texts_of(split: SavedSplit, rows: np.ndarray) -> list[str]:
-    "The text of these `rows`, which are in ascending order, before any cleaning. A pair has a line end in the middle."
+# %% ../../nbs/dataset/20_row_texts.ipynb #345a2d8d
+def _text_columns(split: SavedSplit) -> list[str]:
     asked = {name: split.record["identity"].get(name) for name in ("text_column", "pair_column", "label_column")}
+    first, options = list(_records(split, np.arange(1000))), LabelledOptions.of(asked)
     try:
-        first = list(_records(split, np.arange(1000)))
-        columns = [name for name in find_columns(split.place, first, LabelledOptions.of(asked), False)[:2] if name]
-        parts = ([text_of(value_of(record, name), name) for name in columns] for record in _records(split, rows))
-        texts = ["\n".join(text for text in part if isinstance(text, str)) for part in parts]
+        found = find_columns(split.place, first, options, False)
     except LmnbError:
-        texts = [""] * len(rows)
+        first = [{name: value for name, value in row.items() if name != "label"} for row in first]
+        found = find_columns(split.place, first, options, False)
+    return [name for name in found[:2] if name]
+
+# %% ../../nbs/dataset/20_row_texts.ipynb #8899c283
+def texts_of(split: SavedSplit, rows: np.ndarray) -> list[str]:
+    "The cleaned text of these `rows`, which are in ascending order. A pair has a line end in the middle."
+    identity, texts = split.record["identity"], [""] * len(rows)
+    if "clean_digest" not in identity:
+        with suppress(LmnbError):
+            columns = _text_columns(split)
+            parts = ([text_of(value_of(record, name), name) for name in columns] for record in _records(split, rows))
+            joined = ["\n".join(text for text in part if isinstance(text, str)) for part in parts]
+            texts = clean_texts(joined, identity.get("clean", "none"))
     return [
         text if text.strip() else split.tokenizer.decode(split.arrays(row[None])["input_ids"][0])
         for row, text in zip(rows, texts)

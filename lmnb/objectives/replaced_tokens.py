@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+from safetensors.torch import load_file
 from torch import Tensor
 from transformers import AutoModelForMaskedLM, AutoModelForPreTraining, AutoModelForTokenClassification
 
 from ..dataset.blocks import IGNORE, Arrays
 from ..errors import LmnbError
-from ..models.loading import InitialWeights, build_model, read_config
+from ..models.loading import InitialWeights, build_model
 from ..models.parts import GENERATOR, model_parts
 from .attention_masks import masks_by_shape
 from .chunked_loss import logits_loss
@@ -43,21 +44,25 @@ def generator_config(config: Any) -> Any:
             small.layer_types = config.layer_types[: small.num_hidden_layers]
     return small
 
-# %% ../../nbs/objectives/10_replaced_tokens.ipynb #5be696b7
+# %% ../../nbs/objectives/10_replaced_tokens.ipynb #54a767a0
+def _generator_weights(folder: Path) -> dict[str, Tensor]:
+    "The weights of the generator that was saved with a model or in a checkpoint, if any was."
+    if (own := folder / GENERATOR / "model.safetensors").exists():
+        return load_file(own)
+    found = load_file(file) if (file := folder / "model.safetensors").exists() else {}
+    return {name.partition(".")[2]: tensor for name, tensor in found.items() if name.startswith(f"{GENERATOR}.")}
+
+
 def add_generator(model: Any, source: str | None, seed: int, whole: bool = False) -> None:
     "Give `model` a generator that shares its embeddings: the one in the folder `source`, or a new one."
-    if source and (folder := Path(source, GENERATOR)).is_dir():
-        config, start = read_config(str(folder)), InitialWeights(str(folder))
-        if config.vocab_size == model.config.vocab_size:
-            return _share(model, build_model(AutoModelForMaskedLM, config, start, seed))
-    if whole:
-        raise LmnbError(f"{source} has no generator to replace tokens with. Pass a finished run of this objective.")
-    if source:
+    saved = _generator_weights(Path(source)) if source else {}
+    if whole and not saved:
+        raise LmnbError(f"{source} has no generator to replace tokens with. Pass a run of this objective.")
+    if source and not saved:
         notice("There is no generator for these weights, so it starts at random.")
-    _share(model, build_model(AutoModelForMaskedLM, generator_config(model.config), InitialWeights(), seed))
-
-
-def _share(model: Any, generator: Any) -> None:
+    generator = build_model(AutoModelForMaskedLM, generator_config(model.config), InitialWeights(), seed)
+    fitting = {name for name, now in generator.state_dict().items() if name in saved and saved[name].shape == now.shape}
+    generator.load_state_dict({name: saved[name] for name in fitting}, strict=False)  # added tokens change some shapes
     generator.get_input_embeddings().weight = table = model.get_input_embeddings().weight
     generator.get_output_embeddings().weight = table
     model.add_module(GENERATOR, generator.to(model.device))
@@ -110,7 +115,8 @@ class _Forging(MaskedLM):
 
     def log_odds(self, model: Any, batch: Batch, ids: Tensor) -> Tensor:
         "For each of `ids`, the discriminator's log-odds that it was replaced."
-        return model(**self.inputs(batch | {"input_ids": ids})).logits.view(ids.shape).float()
+        logits = model(**self.inputs(batch | {"input_ids": ids})).logits.float()
+        return logits[..., 1] - logits[..., 0] if logits.ndim == 3 else logits
 
     @masks_by_shape()
     def loss(self, model: Any, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -140,8 +146,8 @@ class ReplacedTokenDetection(_Forging):
 
     def configure(self, config: Any) -> Any:
         config = copy.deepcopy(config)
-        config.id2label, config.label2id = {0: "LABEL_0"}, {"LABEL_0": 0}
-        config.problem_type = "multi_label_classification"  # one answer of yes or no
+        config.id2label, config.label2id = {0: "LABEL_0", 1: "LABEL_1"}, {"LABEL_0": 0, "LABEL_1": 1}
+        config.problem_type = None  # like the names, it would pass to every model that is made from this one
         return config
 
     def equip(self, model: Any, source: str | None, whole: bool = False) -> None:
