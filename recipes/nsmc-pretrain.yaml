@@ -6,6 +6,7 @@
 # A full run takes NSMC's 150,000 training reviews as data, and 64 as batch_size.
 model: modernbert-tiny
 data: data/ko-reviews.tsv
+objective: mlm
 tokenizer: wordpiece
 vocab_size: 6000
 packing: documents

@@ -14,7 +14,7 @@ CLASSIC_STEPS = 3000
 # For each tuned preset: its rival, and the lengths of run to try, in turn.
 RACES = {
     "modernbert-tiny": ("bert-tiny", (75, 100, 150, 200, 300, 400, 600, 800, 1200)),
-    "qwen3-tiny": ("gpt-tiny", (750, 1000, 1250, 1500, 2000, 3000)),
+    "qwen3-tiny": ("gpt-tiny", (1000, 1400, 2000, 3000)),
 }
 
 
