@@ -57,7 +57,8 @@ def test_a_preset_s_defaults_fill_only_what_was_left_open(text):
     assert resolved(lr=0.001, mask_rate=0.2).items() >= (tuned | {"lr": 0.001, "mask_rate": 0.2}).items()
     adamw, classifier = resolved(optimizer="adamw"), resolved(foreign_file(), tokenizer="bpe", objective="classify")
     assert adamw["lr"] < tuned["lr"] / 4 and adamw["mask_rate"] == tuned["mask_rate"]
-    assert classifier["optimizer"] == "adamw" and classifier["lr"] < tuned["lr"] / 4
+    for other in (classifier, resolved(objective="rtd")):
+        assert other["optimizer"] == "adamw" and other["lr"] < tuned["lr"] / 4
 
 
 def test_a_project_s_preset_keeps_the_defaults_and_the_pattern_of_layers(text):

@@ -9,7 +9,7 @@ import lmnb
 RECIPE = Path(__file__).parents[2] / "recipes/nsmc-pretrain.yaml"
 # An epoch of replaced-token detection runs two models, so it gets half as many.
 PRETRAINING: dict[str, dict[str, Any]] = {"mlm": {}, "rtd": {"objective": "rtd", "epochs": 3}}
-RATES = (3e-4, 1e-3)
+RATES = (3e-4, 1e-3, 3e-3)
 
 
 def pretrained(name: str, corpora: Path, out: Path) -> lmnb.Run:

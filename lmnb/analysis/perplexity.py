@@ -220,8 +220,10 @@ def _token_losses(objective: Objective, model: Any, stride: int | None) -> Token
 def _frequency_baseline(evaluated: EvaluatedModel, targets: np.ndarray, size: Sequence[float] = ()) -> Baselines:
     "The scores of token frequencies on `targets`, which are counts by id. `size` holds the bytes, for a causal model."
     plain, total = unigram_scores(trained := evaluated.trained_counts(), targets), targets.sum()
-    scores = _scores(np.array([plain["loss"] * total, total, plain["accuracy"] * total, *size]))
-    return {"token frequencies" + " of this text" * (trained is None): {n: float(v) for n, v in scores.items()}}
+    with np.errstate(divide="ignore", invalid="ignore"):  # a text of separators has no bytes
+        scores = _scores(np.array([plain["loss"] * total, total, plain["accuracy"] * total, *size]))
+    finite = {name: float(value) for name, value in scores.items() if np.isfinite(value)}
+    return {"token frequencies" + " of this text" * (trained is None): finite}
 
 # %% ../../nbs/analysis/05_perplexity.ipynb #a817f841
 def score_text(evaluated: EvaluatedModel, text: TokenData, options: EvaluateOptions) -> Evaluation:

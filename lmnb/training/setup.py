@@ -79,13 +79,14 @@ def _refuse_idle(options: TrainOptions, chosen: type[Objective]) -> None:
 # %% ../../nbs/training/15_setup.ipynb #22a7965c
 def defaults_for(options: TrainOptions, spec: ModelSpec, objective: type[Objective]) -> dict[str, Any]:
     "Values for the options of learning that were left open."
-    tuned = dict(spec.defaults) if not objective.labelled and (not spec.weights or options.weights == "scratch") else {}
+    from_nothing = not spec.weights or options.weights == "scratch"
+    tuned = dict(spec.defaults) if from_nothing else {}
+    if tuned and objective.name != natural_objective(spec.config):
+        tuned = {}
     if options.optimizer not in (None, tuned.get("optimizer")):
         tuned = {name: tuned[name] for name in tuned.keys() & {"mask_rate"}}
     if options.schedule not in (None, "wsd"):
         tuned.pop("decay_fraction", None)
-    if "mask_rate" in tuned and objective.name != natural_objective(spec.config):
-        del tuned["mask_rate"]
     return {name: value for name, value in (USUAL | tuned).items() if getattr(options, name) is None}
 
 # %% ../../nbs/training/15_setup.ipynb #8cde1c5e
