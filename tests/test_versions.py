@@ -41,6 +41,8 @@ def imported(folder):
 @pytest.mark.parametrize("folder", ["lmnb", "tests", "benchmarks"])
 def test_all_that_is_imported_is_declared(folder):
     known = declared(*(extra for extra in PROJECT["optional-dependencies"] if folder != "lmnb" or extra != "dev"))
+    if folder == "benchmarks":  # some peers are pinned in the Makefile, and installed apart
+        known = {*known, *re.findall(r"([\w-]+)==", (ROOT / "Makefile").read_text())}
     found = imported(folder)
     assert "torch" in found
     assert sorted(package for package, providers in found.items() if providers.isdisjoint(known)) == []

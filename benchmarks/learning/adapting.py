@@ -11,7 +11,7 @@ from lmnb.adaptation.adding_tokens import extended
 from lmnb.adaptation.measures import tokens_a_word
 from lmnb.tokenization.loading import load_tokenizer
 
-MODEL, SECONDS = "distilbert/distilgpt2", 120
+MODEL, SECONDS = "distilbert/distilgpt2", 90
 SHARED: dict[str, Any] = {"model": MODEL, "block_size": 128, "batch_size": 4, "val_fraction": 0, "lr": 5e-4}
 OWN: dict[str, Any] = {"tokenizer": "bpe", "vocab_size": 4000}
 METHODS: dict[str, dict[str, Any]] = {

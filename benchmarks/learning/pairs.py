@@ -12,7 +12,7 @@ import lmnb
 from lmnb.analysis.minimal_pairs import points
 
 # A masked model takes a pass for each token, so it gets fewer pairs. Each paradigm has 100 in the file.
-EVERY = {"openai-community/gpt2": 10, "google-bert/bert-base-uncased": 50}
+EVERY = {"openai-community/gpt2": 20, "google-bert/bert-base-uncased": 50}
 
 
 def _minicons(model: str, sentences: list[str]) -> np.ndarray:
@@ -20,6 +20,7 @@ def _minicons(model: str, sentences: list[str]) -> np.ndarray:
 
     masked = "bert" in model
     peer = (scorer.MaskedLMScorer if masked else scorer.IncrementalLMScorer)(model, "cpu")
+    peer.tokenizer.batch_encode_plus = peer.tokenizer.__call__  # its old name, which transformers 5 has dropped
     how = {"PLL_metric": "within_word_l2r"} if masked else {"bos_token": True}
     batches = (sentences[start : start + 8] for start in range(0, len(sentences), 8))
     return -np.concatenate([peer.sequence_score(some, reduction=lambda x: x.sum().item(), **how) for some in batches])
