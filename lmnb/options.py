@@ -306,6 +306,9 @@ class FitOptions(AdaptOptions, RunningOptions):
     )
     lr: float | None = option(None, "Peak learning rate; by default to suit the model and its weights", "(0, inf)")
     pretrained_lr: float = option(5e-5, "The default of lr when the run starts from trained weights", "(0, inf)")
+    momentum: float | None = option(
+        None, "Muon's momentum and AdamW's beta1; by default the preset's, else 0.95 and 0.9", "[0, 1)"
+    )
     weight_decay: float | None = option(
         None, "Weight decay of matrices; by default the preset's, else 0.01", "[0, inf)"
     )
@@ -444,7 +447,8 @@ GROUPS = {
     "The task": "objective weights block_size packing drop_last mask_rate whole_words shuffle_sentences",
     "Adapting a pretrained model": "add_tokens embeddings freeze lora",
     "Length of training": "batch_size epochs max_steps max_minutes seed",
-    "Optimizer and schedule": "optimizer lr pretrained_lr weight_decay warmup schedule decay_fraction max_grad_norm",
+    "Optimizer and schedule": "optimizer lr pretrained_lr momentum weight_decay warmup schedule decay_fraction "
+    "max_grad_norm",
     "Scoring": "stride pseudo_tokens group_column data_labels",
     "Speed and memory": "precision micro_batch_size gradient_checkpointing devices deterministic tf32 compile "
     "cuda_graphs",

@@ -55,17 +55,23 @@ _BUILT_IN = {
 }
 
 # %% ../nbs/basics/18_presets.ipynb #1e129308
+def _muon(width: int) -> dict[str, Any]:
+    return {"optimizer": "muon", "lr": round(0.012 * (128 / width) ** 0.5, 4), "momentum": 0.8, "weight_decay": 0.1}
+
+
 def _modernbert(layers: int, width: int, heads: int) -> Preset:
     config = _shape("modernbert", layers, width, heads, intermediate_size=2 * width, classifier_pooling="mean")
-    config |= {"layer_types": ["sliding_attention", "full_attention"] * (layers // 2), "local_attention": 4}
+    config |= {"layer_types": ["sliding_attention", "full_attention"] * (layers // 2), "local_attention": 2}
+    config |= {"attention_bias": True, "classifier_activation": "linear"}
     config["initializer_range"] = round(0.05 * (128 / width) ** 0.5, 3)
-    return Preset(config, _BERT, defaults={"optimizer": "muon", "lr": 0.012 * 128 / width, "mask_rate": 0.3})
+    return Preset(config, _BERT, defaults=_muon(width) | {"warmup": 0.25, "mask_rate": 0.3})
 
 # %% ../nbs/basics/18_presets.ipynb #81eb45b3
 def _qwen3(layers: int, width: int, heads: int) -> Preset:
-    config = _shape("qwen3", layers, width, heads, intermediate_size=3 * width, num_key_value_heads=heads, head_dim=64)
-    schedule = {"schedule": "wsd", "warmup": 0.02, "decay_fraction": 0.5}
-    return Preset(config, "openai-community/gpt2", defaults={"optimizer": "muon", "lr": 0.008 * 128 / width} | schedule)
+    config = _shape("qwen3", layers, width, heads, intermediate_size=2 * width, num_key_value_heads=heads)
+    config |= {"head_dim": 64, "attention_bias": True}
+    schedule = {"schedule": "wsd", "warmup": 0.05, "decay_fraction": 0.7}
+    return Preset(config, "openai-community/gpt2", defaults=_muon(width) | schedule)
 
 
 for _size, _sizes in {"tiny": (2, 128, 2), "mini": (4, 256, 4), "small": (4, 512, 8)}.items():

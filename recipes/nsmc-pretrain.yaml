@@ -11,4 +11,7 @@ tokenizer: wordpiece
 vocab_size: 6000
 packing: documents
 block_size: 64
-epochs: 6
+epochs: 12
+# With half of the words hidden whole, a gap cannot be filled from its own word, so the model must read the review.
+mask_rate: 0.5
+whole_words: true

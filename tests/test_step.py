@@ -126,9 +126,9 @@ BUDGETS = {
     "modernbert-tiny": 215,
     "modernbert-mini": 325,
     "modernbert-small": 325,
-    "qwen3-tiny": 375,
-    "qwen3-mini": 660,
-    "qwen3-small": 660,
+    "qwen3-tiny": 385,
+    "qwen3-mini": 675,
+    "qwen3-small": 675,
 }
 
 

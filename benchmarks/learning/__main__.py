@@ -10,6 +10,7 @@ from lmnb.tables import Table
 
 STUDIES = {
     "ablation": ablation.one_change_at_a_time,
+    "sizes": ablation.larger_sizes,
     "repeated": ablation.repeated_text,
     "presets": presets.races,
     "reviews": reviews.few_labels,

@@ -11,7 +11,7 @@ from lmnb.adaptation.adding_tokens import extended
 from lmnb.adaptation.measures import tokens_a_word
 from lmnb.tokenization.loading import load_tokenizer
 
-MODEL, SECONDS = "distilbert/distilgpt2", 90
+MODEL, SECONDS = "distilbert/distilgpt2", 60
 SHARED: dict[str, Any] = {"model": MODEL, "block_size": 128, "batch_size": 4, "val_fraction": 0, "lr": 5e-4}
 OWN: dict[str, Any] = {"tokenizer": "bpe", "vocab_size": 4000}
 METHODS: dict[str, dict[str, Any]] = {
@@ -43,9 +43,10 @@ def added_tokens(corpora: Path, out: Path) -> list[dict[str, Any]]:
 
 
 def _steps_that_fit(options: dict[str, Any]) -> int:
+    """The first steps of a run are slow while its memory grows, so only the trial's second half counts."""
     with tempfile.TemporaryDirectory() as scratch:
-        seconds = lmnb.train(**options, max_steps=8, out=scratch).metrics.groupby("step")["seconds"].max()
-    return round(SECONDS / seconds.loc[2:].diff().median())
+        seconds = lmnb.train(**options, max_steps=16, out=scratch).metrics.groupby("step")["seconds"].max()
+    return round(SECONDS / seconds.loc[8:].diff().median())
 
 
 def a_new_language(corpora: Path, out: Path) -> list[dict[str, Any]]:

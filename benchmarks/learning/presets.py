@@ -13,8 +13,8 @@ SEEDS = range(3)
 CLASSIC_STEPS = 3000
 # For each tuned preset: its rival, and the lengths of run to try, in turn.
 RACES = {
-    "modernbert-tiny": ("bert-tiny", (75, 100, 150, 200, 300, 400, 600, 800, 1200)),
-    "qwen3-tiny": ("gpt-tiny", (1000, 1400, 2000, 3000)),
+    "modernbert-tiny": ("bert-tiny", (60, 80, 100, 125, 150, 175, 200, 250, 300, 400)),
+    "qwen3-tiny": ("gpt-tiny", (750, 850, 1000, 1200, 1400)),
 }
 
 
@@ -32,18 +32,18 @@ def loss_after(model: str, steps: int, corpus: lmnb.Corpus, seed: int, out: Path
     return validation_loss(lmnb.train(model, corpus, out=folder, max_steps=steps, seed=seed, eval_every=steps, **SHAPE))
 
 
-def seconds_a_step(models: list[str], corpus: lmnb.Corpus, rounds: int = 3, steps: int = 60) -> dict[str, float]:
-    """The models take turns, so that a machine that slows down affects all alike. The first ten steps are left out."""
+def seconds_a_step(models: list[str], corpus: lmnb.Corpus, rounds: int = 3, steps: int = 80) -> dict[str, float]:
+    """The models take turns, so that a machine that slows down affects all alike. The first 20 steps are left out."""
     found: dict[str, list[float]] = {model: [] for model in models}
     for model in models * rounds:
         with tempfile.TemporaryDirectory() as scratch:
             run = lmnb.train(model, corpus, out=scratch, max_steps=steps, eval_every=steps, **SHAPE)
             seconds = run.metrics.groupby("step")["seconds"].max()
-        found[model].append((seconds[steps] - seconds[10]) / (steps - 10))
+        found[model].append((seconds[steps] - seconds[20]) / (steps - 20))
     return {model: median(times) for model, times in found.items()}
 
 
-def _spread(losses: list[float]) -> str:
+def spread(losses: list[float]) -> str:
     return f"{mean(losses):.3f} ± {stdev(losses):.3f}"
 
 
@@ -51,12 +51,12 @@ def _race(tuned: str, corpus: lmnb.Corpus, out: Path) -> dict[str, Any]:
     """Each length is a run of its own with a whole schedule. One seed finds the length, and all must confirm it."""
     classic, lengths = RACES[tuned]
     theirs = [loss_after(classic, CLASSIC_STEPS, corpus, seed, out) for seed in SEEDS]
-    row = {"classic": classic, "its loss": _spread(theirs), "tuned": tuned}
+    row = {"classic": classic, "its loss": spread(theirs), "tuned": tuned}
     for steps in lengths:
         if loss_after(tuned, steps, corpus, 0, out) <= mean(theirs):
             ours = [loss_after(tuned, steps, corpus, seed, out) for seed in SEEDS]
             if mean(ours) <= mean(theirs):
-                return row | {"steps": steps, "loss": _spread(ours)}
+                return row | {"steps": steps, "loss": spread(ours)}
     return row
 
 

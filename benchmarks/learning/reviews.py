@@ -7,9 +7,10 @@ from typing import Any
 import lmnb
 
 RECIPE = Path(__file__).parents[2] / "recipes/nsmc-pretrain.yaml"
-# An epoch of replaced-token detection runs two models, so it gets half as many.
-PRETRAINING: dict[str, dict[str, Any]] = {"mlm": {}, "rtd": {"objective": "rtd", "epochs": 3}}
-RATES = (3e-4, 1e-3, 3e-3)
+# Replaced-token detection keeps ELECTRA's masks. With those, an epoch takes about as long as one of the recipe's.
+RTD = {"objective": "rtd", "mask_rate": 0.15, "whole_words": False}
+PRETRAINING: dict[str, dict[str, Any]] = {"mlm": {}, "rtd": RTD}
+FINE_TUNING = [(3e-4, 3), (1e-3, 2), (1e-3, 3)]  # rates and epochs
 
 
 def pretrained(name: str, corpora: Path, out: Path) -> lmnb.Run:
@@ -23,13 +24,14 @@ def labelled(tokenizer: Any, corpora: Path, out: Path) -> Any:
 
 
 def fine_tuned(name: str, start: Any, rows: Any, out: Path) -> list[lmnb.Run]:
-    """Three seeds, at the rate with which the first has the best validation accuracy."""
+    """Three seeds, with the rate and the epochs that give them the best mean validation accuracy."""
 
-    def run(lr: float, seed: int) -> lmnb.Run:
-        return lmnb.train(start, rows, lr=lr, epochs=3, seed=seed, out=out / "reviews" / f"{name}-{lr}-{seed}")
+    def run(lr: float, epochs: int, seed: int) -> lmnb.Run:
+        folder = out / "reviews" / f"{name}-{lr}-{epochs}-{seed}"
+        return lmnb.train(start, rows, lr=lr, epochs=epochs, seed=seed, out=folder)
 
-    best = max(RATES, key=lambda lr: run(lr, 0).record["scores"]["val_accuracy"])
-    return [run(best, seed) for seed in range(3)]
+    trials = [[run(lr, epochs, seed) for seed in range(3)] for lr, epochs in FINE_TUNING]
+    return max(trials, key=lambda runs: mean(run.record["scores"]["val_accuracy"] for run in runs))
 
 
 def few_labels(corpora: Path, out: Path) -> list[dict[str, Any]]:
@@ -41,6 +43,7 @@ def few_labels(corpora: Path, out: Path) -> list[dict[str, Any]]:
         tests = [lmnb.evaluate(run, corpora / "nsmc-test.txt.gz", precision="auto") for run in runs]
         right = [100 * test["accuracy"] for test in tests]
         row = {"pretraining": name, "minutes": starts[name].metrics["seconds"].max() / 60 if name in starts else 0}
-        row |= {"lr": runs[0].resolved["lr"], "test accuracy": f"{mean(right):.1f} ± {stdev(right):.1f}"}
+        row |= {option: runs[0].resolved[option] for option in ("lr", "epochs")}
+        row |= {"test accuracy": f"{mean(right):.1f} ± {stdev(right):.1f}"}
         table.append(row | {plain: 100 * scores["accuracy"] for plain, scores in tests[0]["baselines"].items()})
     return table

@@ -39,9 +39,16 @@ def _softmax_fused(scores: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
     torch.exp(logs, out=scores).scatter_(1, right, right_logs.expm1().to(scores.dtype))
     return -right_logs, torch.ones_like(right_logs)
 
+# %% ../../nbs/objectives/02_chunked_loss.ipynb #7db13525
+def _softmax_in_slices(scores: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+    "`_softmax_fused`, a few rows at a time."
+    rows = max(1, (1 << 20) // scores.shape[1])
+    losses, factors = zip(*map(_softmax_fused, scores.split(rows), right.split(rows)))
+    return torch.cat(losses), torch.cat(factors)
+
 # %% ../../nbs/objectives/02_chunked_loss.ipynb #e3f2e04c
 def _by_hand(matrix: Tensor) -> bool:
-    "Whether to take the CPU's way, which is for 32 bits or more."
+    "Whether this is a CPU that computes in 32 bits or more, and so takes the softmax in place."
     return matrix.is_cpu and matrix.element_size() > 2
 
 
@@ -79,7 +86,7 @@ class _ChunkedLoss(torch.autograd.Function):
         device, exact = hidden.device.type, weight.dtype
         quick = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else exact
         inputs, (matrix, shift) = hidden.to(quick), _aligned(weight.to(quick), bias if bias is None else bias.to(quick))
-        softmax = _softmax_in_place if _by_hand(matrix) else _softmax_fused
+        softmax = _softmax_in_place if _by_hand(matrix) else _softmax_in_slices if matrix.is_cpu else _softmax_fused
         buffer = inputs.new_empty(min(rows, len(inputs)) * len(matrix))
         loss, correct = weight.new_zeros(()), weight.new_zeros(())
         if learn:

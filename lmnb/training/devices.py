@@ -164,6 +164,17 @@ def _dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool
     keep = draws.clamp_(dropped - 32769, dropped - 32768).sub_(dropped - 32769)  # 0 or 1, faster than a comparison
     return input * keep.to(input.dtype).mul_(65536 / (65536 - dropped))
 
+# %% ../../nbs/training/02_devices.ipynb #8ea8efbf
+def _short_in_bf16(key: Tensor) -> bool:
+    half = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
+    return half and key.is_cpu and key.shape[-2] <= 256
+
+
+def _fused_in_float32(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **more: Any) -> Tensor:
+    mask = mask.float() if mask is not None and mask.is_floating_point() else mask
+    with torch.autocast("cpu", enabled=False):
+        return F.scaled_dot_product_attention(query.float(), key.float(), value.float(), mask, **more).bfloat16()
+
 # %% ../../nbs/training/02_devices.ipynb #dc0ac1e5
 def _attention(
     query: Tensor,
@@ -175,6 +186,8 @@ def _attention(
     scale: float | None = None,
     **more: Any,
 ) -> Tensor:
+    if not dropout_p and _short_in_bf16(key):
+        return _fused_in_float32(query, key, value, attn_mask, is_causal=is_causal, scale=scale, **more)
     if not dropout_p or any(more.values()) or query.device.type != "cpu":
         return F.scaled_dot_product_attention(query, key, value, attn_mask, dropout_p, is_causal, scale=scale, **more)
     scores = (query * (1 / math.sqrt(query.shape[-1]) if scale is None else scale)) @ key.transpose(-2, -1)
@@ -188,7 +201,7 @@ def _attention(
 
 # %% ../../nbs/training/02_devices.ipynb #0f9bb501
 class QuickDropout(TorchFunctionMode):
-    "Within this context any model's dropout is the quick one. The model itself is not changed."
+    "Within this context any model's dropout and attention are the quick ones. The model itself is not changed."
 
     def __torch_function__(self, func: Callable, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         quick = _dropout if func is F.dropout else _attention if func is F.scaled_dot_product_attention else func

@@ -28,10 +28,12 @@ class OptimizerSettings(Settings):
 
     optimizer: Literal["adamw", "muon"] = USUAL["optimizer"]
     lr: float = 1e-3
+    momentum: float | None = None  # None leaves each optimizer its usual one
     weight_decay: float = USUAL["weight_decay"]
     warmup: float = USUAL["warmup"]
     schedule: str = USUAL["schedule"]
     decay_fraction: float = USUAL["decay_fraction"]
+    precision: str = "fp32"  # the run's
 
 # %% ../../nbs/training/01_optimizers.ipynb #c89f927d
 def _adamw(parameters: list[Tensor], settings: OptimizerSettings) -> torch.optim.Optimizer:
@@ -39,7 +41,8 @@ def _adamw(parameters: list[Tensor], settings: OptimizerSettings) -> torch.optim
         {"params": [p for p in parameters if p.ndim >= 2], "weight_decay": settings.weight_decay},
         {"params": [p for p in parameters if p.ndim < 2], "weight_decay": 0.0},
     ]
-    return torch.optim.AdamW(groups, fused=True)
+    momentum = 0.9 if settings.momentum is None else float(settings.momentum)
+    return torch.optim.AdamW(groups, betas=(momentum, 0.999), fused=True)
 
 # %% ../../nbs/training/01_optimizers.ipynb #3995ffd4
 def orthogonalized(stack: Tensor) -> Tensor:
@@ -55,21 +58,36 @@ def orthogonalized(stack: Tensor) -> Tensor:
     return x
 
 # %% ../../nbs/training/01_optimizers.ipynb #ded3bef7
-def _update(weights: list[Tensor], gradients: list[Tensor], averages: list[Tensor], lr: Tensor | float) -> None:
+def _update(
+    weights: list[Tensor],
+    gradients: list[Tensor],
+    averages: list[Tensor],
+    lr: Tensor | float,
+    momentum: float,
+    bf16: bool,
+) -> None:
     "One step for matrices of one shape."
-    momentum = 0.95
     torch._foreach_lerp_(averages, gradients, 1 - momentum)
-    directions = orthogonalized(torch.stack(torch._foreach_lerp(gradients, averages, momentum)))
+    stack = torch.stack(torch._foreach_lerp(gradients, averages, momentum))
+    directions = orthogonalized(stack.bfloat16() if bf16 else stack)
     steps = directions.to(weights[0].dtype, memory_format=torch.contiguous_format, copy=True)
     steps *= lr * (0.2 * math.sqrt(max(weights[0].shape)))
     torch._foreach_sub_(weights, steps.unbind())
 
 # %% ../../nbs/training/01_optimizers.ipynb #f5113686
 class Muon(torch.optim.Optimizer):
-    "Muon with its step scaled to AdamW's. `lr` may be a tensor."
+    "Muon with its step scaled to AdamW's. `lr` may be a tensor. With `bf16` a CPU orthogonalizes as a GPU does."
 
-    def __init__(self, matrices: list[Tensor], lr: Tensor | float = 1e-3, weight_decay: float = 0.0) -> None:
+    def __init__(
+        self,
+        matrices: list[Tensor],
+        lr: Tensor | float = 1e-3,
+        weight_decay: float = 0.0,
+        momentum: float = 0.95,
+        bf16: bool = False,
+    ) -> None:
         super().__init__(matrices, {"lr": lr, "weight_decay": weight_decay})
+        self.momentum, self.bf16 = momentum, bf16
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
@@ -83,7 +101,7 @@ class Muon(torch.optim.Optimizer):
             for weights in by_shape.values():
                 torch._foreach_mul_(weights, remaining)
                 averages = [self.state[weight]["momentum_buffer"] for weight in weights]
-                _update(weights, [weight.grad for weight in weights], averages, group["lr"])
+                _update(weights, [weight.grad for weight in weights], averages, group["lr"], self.momentum, self.bf16)
 
 # %% ../../nbs/training/01_optimizers.ipynb #01f8b23f
 def hidden_matrices(model: Any) -> list[Tensor]:
@@ -117,7 +135,8 @@ def new_optimizer(model: Any, settings: OptimizerSettings) -> torch.optim.Optimi
     hidden = hidden_matrices(model)
     if not any(matrix.requires_grad for matrix in hidden):
         raise LmnbError(f'{type(model).__name__} has no hidden matrices for Muon to train. Pass optimizer="adamw".')
-    muon = Muon(hidden, weight_decay=settings.weight_decay)
+    momentum = 0.95 if settings.momentum is None else settings.momentum
+    muon = Muon(hidden, settings.lr, settings.weight_decay, momentum, settings.precision == "bf16")
     taken = set(map(id, hidden))
     return MuonWithAdamW(muon, _adamw([p for p in model.parameters() if id(p) not in taken], settings))
 

@@ -78,7 +78,8 @@ RUNS = Kind[RunRecord](
     "runs",
     ("run.json",),
     digits=10,
-    added={"packing": "stream", "optimizer": "adamw", "decay_fraction": 0.2} | AdaptOptions().values(),
+    added={"packing": "stream", "optimizer": "adamw", "decay_fraction": 0.2, "momentum": None}
+    | AdaptOptions().values(),
     corrections=RUN_CORRECTIONS,
 )
 TOKEN_COUNTS = "token_counts.npy"  # the file with how often each id is a target in the training text
