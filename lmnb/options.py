@@ -7,8 +7,8 @@ __all__ = ['Format', 'TokenizerKind', 'Interval', 'Packing', 'Precision', 'USUAL
            'CurationOptions', 'CorpusOptions', 'PrepareOptions', 'PreviewOptions', 'ExportOptions',
            'TrainTokenizerOptions', 'TokenizeOptions', 'LabelOptions', 'LabelledOptions', 'DatasetOptions',
            'RunningOptions', 'AdaptOptions', 'FitOptions', 'DataOptions', 'TrainOptions', 'ReproduceOptions',
-           'FetchOptions', 'ScoringOptions', 'EvaluateOptions', 'CompareOptions', 'SweepOptions', 'StudyOptions',
-           'grouped']
+           'FetchOptions', 'ScoringOptions', 'EvaluateOptions', 'UseOptions', 'PredictOptions', 'GenerateOptions',
+           'CompareOptions', 'SweepOptions', 'StudyOptions', 'grouped']
 
 # %% ../nbs/basics/15_options.ipynb #7cb00b97
 from dataclasses import Field, dataclass
@@ -188,10 +188,15 @@ class TokenizeOptions(TrainTokenizerOptions):
 # %% ../nbs/basics/15_options.ipynb #d8c68ffb
 @dataclass(frozen=True, kw_only=True)
 class LabelOptions(Options):
-    "How rows become examples to classify."
+    "How rows become examples of a task."
 
-    label_column: str | None = option(None, "Column that holds the label; by default it is found")
+    label_column: str | None = option(
+        None, "Column of the label, number or tags, or several of 0 and 1; by default it is found"
+    )
     pair_column: str | None = option(None, "Column of the second text, to classify pairs; empty for none")
+    prompt_column: str | None = option(None, "For complete: column of the prompt or the chat; by default it is found")
+    completion_column: str | None = option(None, "For complete: column of the text to write; by default it is found")
+    multi_label: bool | None = option(None, "Whether a row may have several labels; by default the first rows say")
     split_column: str | None = option(None, "Column that says train, validation or test; by default it is found")
     missing_labels: str | None = option(None, "Labels that mark a row as having none, such as -1,unknown")
     exact_labels: bool = option(False, "Take each label for a class as it is spelled, whatever it looks like")
@@ -208,6 +213,7 @@ class LabelledOptions(LabelOptions, OverlapOptions):
     data: Any = option(None, "Labelled rows: a file, folder, glob, URL, Hub dataset or a list", identity=False)
     tokenizer: Any = option("bert-mini", _TOKENIZER, identity=False)
     vocab_size: int = option(16000, _VOCAB_SIZE, "[16, inf)", identity=False)
+    objective: str = option("auto", "The task: auto, classify, regress, tag or complete", identity=False)
     max_length: int = option(128, "Tokens that each row is cut or padded to, framing included", "[4, inf)")
     val_data: Any = option(None, "Labelled rows to validate on, in any form that data takes", identity=False)
     val_fraction: float = option(0.05, "Share of train held out if there is no validation split; 0 for none", "[0, 1)")
@@ -286,7 +292,9 @@ USUAL: dict[str, Any] = {
 class FitOptions(AdaptOptions, RunningOptions):
     "How a model learns."
 
-    objective: Any = option("auto", "The task: auto, mlm, rtd, causal, denoise, classify, or file.py:Class")
+    objective: Any = option(
+        "auto", "The task: auto, mlm, rtd, causal, denoise, classify, regress, tag, complete or file.py:Class"
+    )
     weights: Literal["auto", "pretrained", "scratch"] = option("auto", "Where to start: auto, pretrained or scratch")
     block_size: int = option(128, "Tokens in a row, framing included", "[2, inf)")
     packing: Packing = option(
@@ -383,6 +391,8 @@ class ScoringOptions(ReadOptions):
 
     label_column: str | None = option(None, "Column that holds the label; by default the run's, or it is found")
     pair_column: str | None = option(None, "Column of the second text, or for pairs the bad one; by default the run's")
+    prompt_column: str | None = option(None, "For complete: column of the prompt or the chat; by default the run's")
+    completion_column: str | None = option(None, "For complete: column of the right text; by default the run's")
     split_column: str | None = option(None, "Column that says train, validation or test; by default the run's")
     missing_labels: str | None = option(None, "Labels that mark a row as having none; by default the run's")
     special_tokens: Literal["text", "parse"] | None = option(
@@ -391,18 +401,25 @@ class ScoringOptions(ReadOptions):
     data_labels: str | None = option(None, "The data's label for each of the model's classes, if they differ")
 
 # %% ../nbs/basics/15_options.ipynb #9cb41ced
+_TRAINED = "A run, a model folder, a Hub id or a preset that has published weights"
+_NEW_TOKENS = "Most tokens to write; by default the block_size of a run of complete, else 64"
+_ROWS_A_PASS = "Rows in a forward pass; lower it to save memory"
+_EXACT = "Arithmetic: fp32, or auto, bf16 or fp16, which may be faster"
+
+
 @dataclass(frozen=True, kw_only=True)
 class EvaluateOptions(ScoringOptions):
     "Score a model on text or labelled rows."
 
     common = "model data split text_column label_column objective block_size stride micro_batch_size precision"
-    model: str | None = option(None, "A run, a model folder, a Hub id or a preset that has published weights")
+    model: str | None = option(None, _TRAINED)
     data: Any = option(None, "Text, a corpus or labelled rows; by default what the run held out")
     block_size: int | None = option(
         None, "Tokens in a row; by default the run's, else up to 1,024 if causal and 128 if not", "[2, inf)"
     )
     stride: int | None = option(None, "For causal: tokens between windows; by default half a block", "[1, inf)")
-    objective: str = option("auto", "The task to score: auto, mlm, rtd, causal, denoise, classify or pairs")
+    objective: str = option("auto", "The task to score: auto, pairs, or an objective of train")
+    max_new_tokens: int | None = option(None, _NEW_TOKENS, "[1, inf)")
     group_column: str | None = option(None, "For pairs: column to group the scores by; by default it is found")
     packing: Packing | None = option(None, "stream, or documents to score each alone; by default the run's")
     pseudo_tokens: int | Literal["all"] = option(
@@ -411,8 +428,51 @@ class EvaluateOptions(ScoringOptions):
     tokenizer: Any = option(None, "The model's tokenizer, if its folder has none")
     dtype: Literal["uint16", "uint32", "int32"] | None = option(None, _DTYPE)
     allow_unknown: float = option(0.2, "Stop if a larger share of the tokens is unknown", "[0, 1]")
-    micro_batch_size: int | None = option(None, "Rows in a forward pass; lower it to save memory", "[1, inf)")
-    precision: Precision = option("fp32", "Arithmetic: fp32, or auto, bf16 or fp16, which may be faster")
+    micro_batch_size: int | None = option(None, _ROWS_A_PASS, "[1, inf)")
+    precision: Precision = option("fp32", _EXACT)
+
+# %% ../nbs/basics/15_options.ipynb #c686bae5
+@dataclass(frozen=True, kw_only=True)
+class UseOptions(Options):
+    "Which trained model is used, and how it runs."
+
+    model: str | None = option(None, _TRAINED)
+    tokenizer: Any = option(None, "The model's tokenizer, if its folder has none")
+    max_new_tokens: int | None = option(None, _NEW_TOKENS, "[1, inf)")
+    micro_batch_size: int | None = option(None, _ROWS_A_PASS, "[1, inf)")
+    precision: Precision = option("fp32", _EXACT)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictOptions(UseOptions, ReadOptions):
+    "Give a model's answer for every row."
+
+    common = "model data out text_column pair_column prompt_column block_size max_new_tokens overwrite"
+    data: Any = option(None, "Rows in any form that train reads, or a list of texts; they need no labels")
+    out: str | None = place("File for the rows and their answers: .csv, .jsonl, .jsonl.gz, .jsonl.zst or .parquet")
+    overwrite: bool = option(False, "Replace this file if it exists")
+    pair_column: str | None = option(None, "Column of the second text; by default the run's")
+    prompt_column: str | None = option(None, "For complete: column of the prompt or the chat; by default the run's")
+    block_size: int | None = option(
+        None, "Tokens in a row; by default the run's, else all that the model takes", "[2, inf)"
+    )
+    special_tokens: Literal["text", "parse"] | None = option(
+        None, "Text that spells a special token: text or parse; by default the run's"
+    )  # type: ignore[assignment]
+    allow_unknown: float = option(0.2, "Stop if a larger share of the tokens is unknown", "[0, 1]")
+
+
+@dataclass(frozen=True, kw_only=True)
+class GenerateOptions(UseOptions):
+    "Have a model write text."
+
+    common = "model prompts max_new_tokens temperature top_p seed"
+    prompts: Any = option(None, "A text to go on from, or a list of texts or chats", parse=lambda value: value)
+    temperature: float = option(
+        0.0, "0 takes the likeliest token; above that tokens are drawn, at 1 by their probability", "[0, inf)"
+    )
+    top_p: float = option(1.0, "Draw only from the likeliest tokens that have this much probability together", "(0, 1]")
+    seed: int = option(0, "Seed of the draws", "[0, inf)")
 
 # %% ../nbs/basics/15_options.ipynb #0a802bd5
 @dataclass(frozen=True, kw_only=True)
@@ -443,21 +503,22 @@ class StudyOptions(SweepOptions):
 
 # %% ../nbs/basics/15_options.ipynb #f47220c0
 GROUPS = {
-    "Inputs and outputs": "model run runs corpus grid seeds data dtype out dropped corpus_out overwrite plot",
+    "Inputs and outputs": "model run runs corpus grid seeds data prompts dtype out dropped corpus_out overwrite plot",
     "The task": "objective weights block_size packing drop_last mask_rate whole_words shuffle_sentences",
     "Adapting a pretrained model": "add_tokens embeddings freeze lora",
     "Length of training": "batch_size epochs max_steps max_minutes seed",
     "Optimizer and schedule": "optimizer lr pretrained_lr momentum weight_decay warmup schedule decay_fraction "
     "max_grad_norm",
     "Scoring": "stride pseudo_tokens group_column data_labels",
+    "Writing text": "max_new_tokens temperature top_p",
     "Speed and memory": "precision micro_batch_size gradient_checkpointing devices deterministic tf32 compile "
     "cuda_graphs",
     "Checkpoints and logging": "eval_every save_every save_minutes keep_checkpoints tracker",
     "Reading files": "text_column format encoding documents quoting columns sheet on_error",
     "Hub datasets": "dataset_config split revision",
     "Held-out data": "val_data val_fraction test_data data_seed",
-    "Labelled rows": "label_column pair_column split_column label_names missing_labels exact_labels max_length subset "
-    "train_dir validation_dir test_dir",
+    "Labelled rows": "label_column pair_column prompt_column completion_column multi_label split_column label_names "
+    "missing_labels exact_labels max_length subset train_dir validation_dir test_dir",
     "Tokenizing": "tokenizer kind compare vocab_size sample_mb separator add_special_tokens special_tokens "
     "allow_unknown",
     "Cleaning and filtering": "clean line_repeats language language_threshold quality keep metadata min_tokens "

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from .evaluation import EvaluatedModel
-from .results import UNITS, Evaluation, with_intervals
+from .results import Evaluation
 from ..dataset.blocks import Arrays
 from ..dataset.data_record import DataRecord, score_warnings
 from ..dataset.encoded_rows import encode_examples, unknown_share
@@ -41,6 +41,7 @@ from ..options import EvaluateOptions, LabelledOptions, ScoringOptions
 from ..packing.building import check_unknowns
 from ..packing.corpus import mapped
 from ..progress import Progress
+from ..scores.intervals import UNITS, with_intervals
 from ..tables import Table
 from ..text.documents import columns_of, match_column
 from ..text.layouts import split_name

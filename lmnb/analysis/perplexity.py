@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .evaluation import EvaluatedModel, not_finite, text_bytes
-from .results import UNITS, Coloured, Evaluation, shaded, with_intervals
+from .results import Coloured, Evaluation, shaded
 from .token_loss import TokenLosses, hardest, losses_at
 from ..dataset.blocks import IGNORE, Arrays, TokenStream, stored_bos
 from ..dataset.data_record import data_notes
@@ -29,6 +29,7 @@ from ..objectives.trial import inspect_model, refuse_seeing_ahead
 from ..options import EvaluateOptions
 from ..progress import Progress
 from ..randomness import key_of, permuted
+from ..scores.intervals import UNITS, with_intervals
 from ..tables import Table, clipped
 from ..tokenization.tokenizer import Tokenizer
 

@@ -19,11 +19,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .results import UNITS
 from ..dataset.blocks import IGNORE, TokenStream
 from ..dataset.document_packing import document_spans
 from ..models.parts import model_parts
 from ..packing.corpus import Corpus
+from ..scores.intervals import UNITS
 
 # %% ../../nbs/analysis/04_token_loss.ipynb #7a2728aa
 def _only_at(wanted: Tensor, head: Any) -> AbstractContextManager:

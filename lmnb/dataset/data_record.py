@@ -37,7 +37,8 @@ LABELLED_ADDED: Identity = {
     "exact_labels": False,
 }
 LABELLED_ADDED |= {"dedup": False, "exclude_column": None, "exclude_tokens": 32, "exclude_digest": None}
-LABELLED_ADDED |= {"card_digest": None}
+LABELLED_ADDED |= {"card_digest": None, "target": "label"}
+LABELLED_ADDED |= {"prompt_column": None, "completion_column": None, "multi_label": None}
 
 # %% ../../nbs/dataset/15_data_record.ipynb #fd062b9e
 class DataRecord(TypedDict, total=False):

@@ -22,7 +22,7 @@ from ..artifacts import slug
 from ..config import convert, refuse_unused
 from .copied_documents import copied_documents
 from .data_record import LabelledSummary, data_notes, prepared_as
-from .labelled_building import labelled_for
+from .labelled_building import Prepared, labelled_for
 from .labelled_rows import from_first_rows, label_column
 from .labelled_storage import RECORD, SavedSplit, located, names_in, summary_of
 from .splits import Data, LabelledData, MixedData, Target, TokenData
@@ -231,6 +231,7 @@ def _check_agreement(splits: dict[str, SavedSplit]) -> None:
     for split in splits.values():
         if (
             split.record["labels"] != train.record["labels"]
+            or split.record["identity"].get("target", "label") != train.record["identity"].get("target", "label")
             or split.tokenizer.fingerprint != train.tokenizer.fingerprint
         ):
             raise LmnbError(
@@ -247,7 +248,9 @@ def _as_data(path: str, splits: dict[str, SavedSplit], summary: LabelledSummary)
     files = {split: names[:1000] for split, names in summary["inputs"].items()}  # there may be one for each row
     return LabelledData(
         tokenizer=tokenizer,
-        fingerprint=digest([digests, record["labels"], tokenizer.hf_fingerprint]),
+        target=record["identity"].get("target", "label"),
+        task=(task := record.get("task", {})),
+        fingerprint=digest([digests, record["labels"], tokenizer.hf_fingerprint, *[task] * bool(task)]),
         about={"path": shown(path), "labelled": summary | {"inputs": files}},
         labels=record["labels"],
         max_length=max(split.record["identity"]["max_length"] for split in rows.values()),
@@ -284,7 +287,12 @@ def _stored(options: DataOptions, places: dict[str, str]) -> LabelledData:
     return rows
 
 # %% ../../nbs/dataset/19_finding.ipynb #02fc8c67
-def find_labelled(options: DataOptions, default_tokenizer: Callable[[], str], max_length: int = 128) -> LabelledData:
+def find_labelled(
+    options: DataOptions,
+    default_tokenizer: Callable[[], str],
+    max_length: int = 128,
+    prepare: Callable[[LabelledOptions], Prepared] = labelled_for,
+) -> LabelledData:
     "The labelled rows that `options` name, prepared if they are not yet."
     if "train" in (places := saved_places(options.data)):
         return _stored(options, places)
@@ -302,7 +310,7 @@ def find_labelled(options: DataOptions, default_tokenizer: Callable[[], str], ma
         "max_length": max_length,
         "out": options.corpus_out,
     }
-    return _as_data(*labelled_for(LabelledOptions.of(asked)))
+    return _as_data(*prepare(LabelledOptions.of(asked)))
 
 # %% ../../nbs/dataset/19_finding.ipynb #25bfd46e
 def _with_unused_labels(text: TokenData, options: DataOptions) -> TokenData:

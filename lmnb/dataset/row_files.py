@@ -109,6 +109,13 @@ def write_tables(tables: Iterable[pa.Table], folder: Path) -> list[Path]:
 INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 
 
+def _targets(batch: pa.RecordBatch) -> np.ndarray:
+    "One class for each row is in the column `label`. Other tasks have a list of numbers in `labels`."
+    if "label" in batch.schema.names:
+        return batch["label"].to_numpy()
+    return batch["labels"].flatten().to_numpy().reshape(len(batch), -1)
+
+
 class MappedRows:
     "The arrays in some Arrow files. `parts` has, for each of the model's inputs and `label`, an array for each batch."
 
@@ -123,7 +130,7 @@ class MappedRows:
                 self.columns = batch.schema.names
                 for name in (name for name in INPUTS if name in self.columns):
                     self.parts.setdefault(name, []).append(batch[name].flatten().to_numpy().reshape(len(batch), -1))
-                self.parts.setdefault("label", []).append(batch["label"].to_numpy())
+                self.parts.setdefault("label", []).append(_targets(batch))
                 self._maps.append(mapped)
                 _release(mapped)
 

@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Protocol, Self, cast
+from typing import Any, Literal, Protocol, Self, cast
 
 import numpy as np
 
@@ -47,14 +47,16 @@ class BlockSettings(Settings):
     drop_last: bool = FitOptions.drop_last
 
 # %% ../../nbs/dataset/18_splits.ipynb #2dc6968f
-Target = Literal["tokens", "label"]  # what there is to predict: the text itself, or one label for each row
+# What there is to predict: the text itself, or for each row one label, several, a number, a tag for each word,
+# a completion for a decoder, or an output for an encoder-decoder.
+Target = Literal["tokens", "label", "labels", "number", "tags", "completion", "output"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Data(ABC):
     "What training and evaluation read. The `fingerprint` identifies its content."
 
-    target: ClassVar[Target] = "tokens"
+    target: Target = "tokens"
 
     tokenizer: Tokenizer
     fingerprint: str
@@ -156,9 +158,10 @@ class _Prepared(dict):
 
 @dataclass(frozen=True, kw_only=True)
 class LabelledData(Data):
-    "Rows with one label each."
+    "Rows that each have something to predict."
 
-    target: ClassVar[Target] = "label"
+    target: Target = "label"
+    task: dict[str, Any] = field(default_factory=dict)  # what a model has to remember of them
 
     rows: Mapping[str, Split]
 

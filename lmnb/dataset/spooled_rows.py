@@ -31,6 +31,8 @@ class Example(NamedTuple):
     label: str
     fields: Mapping[str, Any]
     where: str = ""
+    target: Any = None  # what there is to predict, if that is not one label
+    parts: Any = None  # the words or the messages that the text is made of
 
 # %% ../../nbs/dataset/08_spooled_rows.ipynb #062cc1b2
 def _close(file: IO[bytes]) -> None:
@@ -98,8 +100,8 @@ class Rows:
         spool, codes, paired = Spool(folder), [], set()
         numbers: dict[str, int] = {}
         for rows in _gathered(lists):
-            texts, pairs, labels, fields, places = zip(*rows)
-            spool.append((texts, pairs, fields, places))
+            texts, pairs, labels, *others = zip(*rows)
+            spool.append((texts, pairs, *others))
             codes.append(_compact([numbers.setdefault(label, len(numbers)) for label in labels], numbers))
             paired |= {pair is not None for pair in pairs}
         return cls(spool, codes, list(numbers), paired)
@@ -108,9 +110,9 @@ class Rows:
         "The rows, a few thousand at a time."
         for number, codes in enumerate(self.codes):
             if self.spool and (kept := codes >= 0).any():
-                texts, pairs, fields, places = (compress(column, kept.tolist()) for column in self.spool[number])
+                texts, pairs, *others = (compress(column, kept.tolist()) for column in self.spool[number])
                 labels = map(self.names.__getitem__, codes[kept].tolist())
-                yield list(map(Example, texts, pairs, labels, fields, places))
+                yield list(map(Example, texts, pairs, labels, *others))
 
     @property
     def folder(self) -> str | None:

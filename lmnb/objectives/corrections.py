@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from ..artifacts import Correction
+from ..dataset.frames import expects_bos
 from ..errors import LmnbError
 from ..tokenization.tokenizer import Tokenizer
 
@@ -22,8 +23,6 @@ def _lacked_bos(record: Any) -> bool:
     tokenizer = Tokenizer(record.folder / "tokenizer")
     if not tokenizer.prefix or (tokenizer.suffix and record["settings"]["weights"] == "scratch"):
         return False
-    from lmnb.objectives.causal import expects_bos
-
     return expects_bos(tokenizer)
 
 # %% ../../nbs/objectives/14_corrections.ipynb #97fa1eaa

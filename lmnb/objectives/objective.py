@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['Batch', 'OBJECTIVES', 'is_built_in', 'ObjectiveSettings', 'Objective', 'without_full_mask', 'staged', 'on_device',
-           'model_inputs', 'built_in_objectives', 'natural_objective', 'objective_named', 'for_tokenizer']
+           'model_inputs', 'built_in_objectives', 'natural_objective', 'objective_named', 'for_tokenizer', 'remembered',
+           'for_target']
 
 # %% ../../nbs/objectives/01_objective.ipynb #3d9a2ffb
 from abc import ABC, abstractmethod
@@ -73,6 +74,7 @@ class Objective(ABC):
     evaluation_options: ClassVar[tuple[str, ...]] = ()  # those of `evaluate` that only some objectives have a use for
     extra_scores: ClassVar[tuple[str, ...]] = ()  # which of perplexity and pseudo_perplexity `evaluate` can give
     cross_entropy: ClassVar[bool] = True  # whether the loss is that of one choice among the tokens or the labels
+    baselines: dict[str, dict[str, float]] | None = None  # the scores of each, if `conclude` has found them
     few_shapes = False  # set when the step could be captured, which takes a graph for each shape of batch
 
     def __init_subclass__(cls) -> None:
@@ -156,6 +158,9 @@ class Objective(ABC):
         "Further scores, and further things to show, of the finished model."
         return {}, {}
 
+    def finish(self, model: Any) -> None:  # noqa: B027
+        "Called last, to make `model` ready for use without lmnb."
+
     def samples(self, model: Any) -> list[dict[str, Any]]:
         "Rows of a table that shows what `model` does. The report puts those before and after training side by side."
         return []
@@ -212,13 +217,18 @@ def natural_objective(config: Any, labelled: bool = False) -> str:
     return best.name
 
 # %% ../../nbs/objectives/01_objective.ipynb #4915a36b
+def _is_form(objective: type[Objective]) -> bool:
+    "Whether it is reached only through its data, since another has its name."
+    return is_built_in(objective) and objective.target_kind() == "labels"
+
+
 def objective_named(name: str, config: Any, model: str) -> type[Objective]:
     "The objective called `name` that the model can learn."
     known = [*built_in_objectives(), *OBJECTIVES.values()]  # of two with one name, the later wins
     names = sorted({objective.name for objective in known})
     if name not in names:
         raise LmnbError(f'There is no objective "{name}". {suggest(name, ["auto", *names])}')
-    able = {objective.name: objective for objective in known if objective.suits(config)}
+    able = {objective.name: objective for objective in known if objective.suits(config) and not _is_form(objective)}
     if name not in able:
         fix = f"Choose from: {', '.join(sorted(able))}." if able else "Choose another model, such as bert-mini."
         raise LmnbError(f'{model} is a {config.model_type} model, which cannot learn the objective "{name}". {fix}')
@@ -228,3 +238,15 @@ def objective_named(name: str, config: Any, model: str) -> type[Objective]:
 def for_tokenizer(objective: type[Objective], tokenizer: Tokenizer) -> type[Objective]:
     "`objective`, or the form that it takes with this `tokenizer`."
     return next((other for other in built_in_objectives() if other.replaces(objective, tokenizer)), objective)
+
+# %% ../../nbs/objectives/01_objective.ipynb #38be4c88
+def remembered(config: Any) -> dict[str, Any]:
+    "What a model's `config` says of the task that lmnb trained it for."
+    return dict(getattr(config, "lmnb", None) or {})
+
+
+def for_target(target: Target, config: Any, model: str) -> type[Objective]:
+    "lmnb's own objective for this kind of `target`, in a model with this `config`."
+    chosen = next(objective for objective in built_in_objectives() if objective.target_kind() == target)
+    named = objective_named(chosen.name, config, model)
+    return chosen if _is_form(chosen) else named

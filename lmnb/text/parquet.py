@@ -67,6 +67,8 @@ def _fast_columns(first: int, serialized: pa.Buffer, column: str, others: Sequen
 # %% ../../nbs/text/17_parquet.ipynb #696376ec
 def _class_names(features: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, list[str]]]:
     for column, found in features.items():
+        found = found[0] if isinstance(found, list) and found else found  # a list of labels, in two spellings
+        found = found.get("feature", found) if isinstance(found, dict) and "_type" in found else found
         if isinstance(found, dict) and isinstance(found.get("names"), list):
             yield prefix + column, found["names"]
         elif isinstance(found, dict) and "_type" not in found:

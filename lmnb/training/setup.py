@@ -27,10 +27,11 @@ from ..artifacts import Identity, Kind, changes, claim, locate, require_empty, s
 from ..config import Settings
 from ..dataset.data_record import data_summary, prepared_as
 from ..dataset.finding import find_data, saved_places
+from ..dataset.frames import expects_bos
 from ..dataset.splits import Data
 from ..errors import LmnbError
 from ..models.loading import InitialWeights, ModelSpec, check_block, find_model, has_weights_now
-from ..objectives.causal import CausalLM, expects_bos
+from ..objectives.causal import CausalLM
 from lmnb.objectives.objective import (
     Objective,
     ObjectiveSettings,
