@@ -11,6 +11,7 @@ import json
 import sys
 from collections.abc import Sequence
 from dataclasses import Field
+from pathlib import Path
 from typing import Any
 
 import lmnb
@@ -23,7 +24,9 @@ from lmnb.options import (
     EvaluateOptions,
     ExportOptions,
     FetchOptions,
+    GenerateOptions,
     LabelledOptions,
+    PredictOptions,
     PrepareOptions,
     PreviewOptions,
     ReproduceOptions,
@@ -33,6 +36,7 @@ from lmnb.options import (
     grouped,
 )
 from .signals import exit_status, nothing_to_save
+from .tables import as_text
 
 # %% ../nbs/top/02_command.ipynb #93b80ed8
 # Each subcommand's options, and the one that may be given without its flag.
@@ -44,6 +48,8 @@ COMMANDS: dict[str, tuple[type[Options], str]] = {
     "prepare-labelled": (LabelledOptions, "data"),
     "train": (TrainOptions, "model"),
     "evaluate": (EvaluateOptions, "model"),
+    "predict": (PredictOptions, "model"),
+    "generate": (GenerateOptions, "model"),
     "sweep": (SweepOptions, "model"),
     "compare": (CompareOptions, "runs"),
     "reproduce": (ReproduceOptions, "run"),
@@ -58,7 +64,7 @@ def _flag(name: str) -> str:
 def _add_flag(group: Any, spec: Field) -> None:
     help = spec.metadata["help"] + ("" if spec.default is None else f" (default: {spec.default})")
     switch = bool in members(spec.type)
-    nargs = "?" if switch else "+" if spec.name.endswith(("data", "exclude", "runs", "seeds")) else None
+    nargs = "?" if switch else "+" if spec.name.endswith(("data", "exclude", "runs", "seeds", "prompts")) else None
     const = "true" if switch else None
     group.add_argument(_flag(spec.name), nargs=nargs, const=const, metavar="X", help=help.replace("%", "%%"))
 
@@ -68,7 +74,8 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=lmnb.__version__)
     commands = parser.add_subparsers(dest="command", required=True)
     for command, (cls, first) in COMMANDS.items():
-        usage = f"lmnb {command} [{first.upper()}]{' [OUT]' * (command == 'export')} [-f FILE] [--option X ...]"
+        second = {"export": " [OUT]", "predict": " [DATA]", "generate": " [PROMPT ...]"}.get(command, "")
+        usage = f"lmnb {command} [{first.upper()}]{second} [-f FILE] [--option X ...]"
         sub = commands.add_parser(command, help=cls.__doc__, description=cls.__doc__, usage=usage, allow_abbrev=False)
         sub.add_argument("first", nargs="*", metavar=first.upper(), help=f"The same as {_flag(first)}")
         sub.add_argument("--recipe", "-f", metavar="FILE", help="A YAML file of options, which the flags beat")
@@ -87,20 +94,28 @@ def _parse(arguments: Sequence[str] | None) -> tuple[str, dict[str, object]]:
     if unknown:
         flag = unknown[0].split("=")[0]
         raise LmnbError(f"lmnb {command} has no option {flag}. {suggest(flag, map(_flag, cls.declared()))}")
-    if first == "model" and len(bare) > 1 and not given["data"]:
-        bare, given["data"] = bare[:1], bare[1:]
+    if first == "model" and len(bare) > 1 and not given[rest := "prompts" if command == "generate" else "data"]:
+        bare, given[rest] = bare[:1], bare[1:]
     if first == "corpus" and len(bare) == 2 and not given["out"]:
         bare, given["out"] = bare[:1], bare[1]
     if first == "model" and len(bare) > 1:
-        raise LmnbError(f'"{bare[1]}" has no flag, and --data is given too. Put its flag before it.')
+        raise LmnbError(f'"{bare[1]}" has no flag, and {_flag(rest)} is given too. Put its flag before it.')
     if bare and given[first]:
         raise LmnbError(f'"{bare[0]}" has no flag, but {_flag(first)} is given too. Put its flag before it.')
     given[first] = bare or given[first]
+    if command == "predict" and len(given["data"] or []) > 1:  # several files, and never texts
+        given["data"] = list(map(Path, given["data"]))
     return command, {
         name: v[0] if isinstance(v, list) and len(v) == 1 else v for name, v in given.items() if v is not None
     }
 
 # %% ../nbs/top/02_command.ipynb #bfee6fd5
+def _json_lines(frame: Any) -> str:
+    from lmnb.exporting.files import as_json
+
+    return "\n".join(as_json(row).decode() for row in frame.to_dict("records"))
+
+
 def _print(command: str, result: Any) -> None:
     from lmnb.progress import is_rank0
 
@@ -109,13 +124,17 @@ def _print(command: str, result: Any) -> None:
         print(json.dumps(result, indent=1, allow_nan=False))
     elif command in ("sweep", "compare"):
         print(result.scores())
+    elif command == "generate":
+        print(*map(as_text, result), sep="\n\n")
+    elif command == "predict":
+        print(shown(result) if isinstance(result, Path) else _json_lines(result))
     elif command == "preview":
         print(result)
     elif command.startswith(("prepare", "train-", "export")):  # the others end by saying this themselves
         if command == "prepare" and (sheet := result.datasheet()).facts["thresholds"]:
             print(sheet.funnel(), file=sys.stderr)
         print(result, file=sys.stderr)
-    if hasattr(result, "path") and is_rank0():
+    if command != "predict" and hasattr(result, "path") and is_rank0():
         print(shown(result.path))
 
 # %% ../nbs/top/02_command.ipynb #59ff4973
@@ -138,6 +157,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as interrupt:
         return exit_status(interrupt)
     _print(command, result)
+    if command == "predict":  # a table's columns are its attributes too
+        return 0
     return int(not getattr(result, "identical", True) or bool(getattr(result, "failures", None)))
 
 # %% ../nbs/top/02_command.ipynb #cd200db8

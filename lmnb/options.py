@@ -415,7 +415,7 @@ class EvaluateOptions(ScoringOptions):
     model: str | None = option(None, _TRAINED)
     data: Any = option(None, "Text, a corpus or labelled rows; by default what the run held out")
     block_size: int | None = option(
-        None, "Tokens in a row; by default the run's, else up to 1,024 if causal and 128 if not", "[2, inf)"
+        None, "Tokens in a row; by default the run's, else up to 1,024 if causal, 512 for a task, or 128", "[2, inf)"
     )
     stride: int | None = option(None, "For causal: tokens between windows; by default half a block", "[1, inf)")
     objective: str = option("auto", "The task to score: auto, pairs, or an objective of train")
@@ -453,9 +453,7 @@ class PredictOptions(UseOptions, ReadOptions):
     overwrite: bool = option(False, "Replace this file if it exists")
     pair_column: str | None = option(None, "Column of the second text; by default the run's")
     prompt_column: str | None = option(None, "For complete: column of the prompt or the chat; by default the run's")
-    block_size: int | None = option(
-        None, "Tokens in a row; by default the run's, else all that the model takes", "[2, inf)"
-    )
+    block_size: int | None = option(None, "Tokens in a row; by default the run's, else as in evaluate", "[2, inf)")
     special_tokens: Literal["text", "parse"] | None = option(
         None, "Text that spells a special token: text or parse; by default the run's"
     )  # type: ignore[assignment]

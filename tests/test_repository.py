@@ -107,8 +107,8 @@ def test_every_public_name_exists_and_no_module_hides_one():
     assert not {path.stem for path in (ROOT / "lmnb").iterdir()} & set(lmnb.__all__)
 
 
-CHAPTERS = ["basics", "text", "tokenization", "filters", "curation", "packing", "exporting", "dataset", "models"]
-CHAPTERS += ["objectives", "adaptation", "training", "analysis"]
+CHAPTERS = ["basics", "text", "tokenization", "filters", "curation", "packing", "exporting", "dataset", "targets"]
+CHAPTERS += ["models", "scores", "objectives", "adaptation", "training", "analysis"]
 
 
 def book_order():

@@ -8,13 +8,13 @@ __all__ = ['with_added_tokens']
 # %% ../../nbs/adaptation/02_training_text.ipynb #818ddf31
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import compress
+from itertools import chain, compress, islice
 from typing import Any, get_args
 
 import numpy as np
 
 from .adding_tokens import extended, extends, require_extendable
-from ..dataset.finding import find_labelled, is_tokenized, saved_places, weights_of
+from ..dataset.finding import is_tokenized, saved_places, weights_of
 from ..dataset.labelled_storage import SavedSplit
 from ..dataset.row_texts import texts_of
 from ..dataset.splits import Target
@@ -30,6 +30,8 @@ from ..packing.curated_tokenizer import curated_texts, resolved
 from ..packing.notes import keys_in
 from ..packing.validation_split import ValidationSplit, choose_split
 from ..progress import notice, waiting
+from ..targets.building import all_text, stored_examples
+from ..targets.choosing import find_rows
 from ..text.cleaning_steps import cleaning_identity
 from ..tokenization.loading import cached_tokenizer, load_tokenizer
 from ..tokenization.tokenizer import Tokenizer
@@ -94,11 +96,14 @@ def _of_text(options: DataOptions) -> _Found:
     return [key, {split: [[s.format, s.fingerprint] for s in found] for split, found in inputs.items()}], read
 
 # %% ../../nbs/adaptation/02_training_text.ipynb #27b92218
-def _of_rows(options: DataOptions, old: Tokenizer, length: int) -> _Found:
+def _of_rows(options: DataOptions, target: Target, old: Tokenizer, length: int) -> _Found:
     with_old = replace(options, tokenizer=old, allow_unknown=1, corpus_out=None)
-    train: Any = find_labelled(with_old, str, length).rows["train"]
+    train: Any = find_rows(with_old, target, str, length).rows["train"]
 
     def read() -> _Sample:
+        if "task" in train.record:
+            every = islice(chain.from_iterable(stored_examples(train)), 0, None, 1 + len(train) // 100_000)
+            return _Sample(list(map(all_text, every)), 0, 0)
         rows = np.unique(np.linspace(0, len(train), 100_000, endpoint=False).astype(np.int64))
         return _Sample(texts_of(train, rows), 0, 0)
 
@@ -133,7 +138,9 @@ def with_added_tokens(options: DataOptions, spec: ModelSpec, count: int, target:
         )
     require_extendable(old)
     found = (
-        [_of_rows(options, old, length)] if target == "label" else [_of_text(replace(options, data=p)) for p in parts]
+        [_of_rows(options, target, old, length)]
+        if target != "tokens"
+        else [_of_text(replace(options, data=p)) for p in parts]
     )
     key = ["added tokens", old.fingerprint, count, digest([key for key, _ in found])]
     new = cached_tokenizer(key, f"{old.name}+{count}", lambda: _learnt(old, [read() for _, read in found], count))

@@ -146,6 +146,10 @@ def cautions(runs: list[Run], rescored: bool) -> list[str]:
 
     found, retokenized = [], differ(lambda run: run.tokenizer.fingerprint)
     of_text = not all("labelled" in run.record["data"] for run in runs)
+    if retokenized and all(prepared_as(run.record["data"]).get("target") in ("completion", "output") for run in runs):
+        found.append(
+            "The runs have different tokenizers, so their losses are not comparable. Go by exact_match or chrf."
+        )
     if not rescored and differ(lambda run: validation_digest(run.record["data"], not retokenized)):
         found.append(
             "The runs have different validation text, so their scores are not comparable. Pass data to score on."
@@ -310,6 +314,10 @@ class Comparison:
         return "".join(table._repr_html_() for table in self._tables())
 
 # %% ../../nbs/analysis/08_comparing.ipynb #9c6b2dd8
+_SCORES = ["bits_per_byte", "loss", "accuracy", "entity_f1", "micro_f1", "macro_f1", "matthews", "pearson", "spearman"]
+_SCORES += ["mse", "exact_match", "chrf"]
+
+
 class _Scored(NamedTuple):
     run: Run
     scores: dict[str, Any]
@@ -323,7 +331,7 @@ def _scored(run: Run, data: Any, evaluate: Callable[..., Evaluation]) -> _Scored
     if data is not None:
         notice(f"Scoring {shown(run.path)}.")
         found = evaluate(run, data, allow_unknown=1, pseudo_tokens=0)
-        names = [name for name in ("bits_per_byte", "loss", "accuracy", "macro_f1") if name in found]
+        names = [name for name in _SCORES if name in found]
         scores = {key: found[key] for name in names for key in (name, f"{name}_interval")}
     elif not np.isfinite(list(scores.values())).all():
         raise LmnbError(f"The scores of {shown(run.path)} are not all finite. Train it again with a lower lr.")

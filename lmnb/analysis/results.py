@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ..scores.charts import chart, label_table
 from ..tables import Table, as_text, escaped, verbatim
 from ..tokenization.comparing import spans
 from ..tokenization.tokenizer import Tokenizer
@@ -61,6 +62,7 @@ def score_notes(scores: Mapping[str, Any], choices: int | None) -> list[str]:
     "Why any of `scores` is None; and a warning if their loss is worse than a guess among so many `choices`."
     names = [name for name in scores if f"{name}_interval" in scores]
     causes = {"bits_per_byte": "the text has no bytes", "perplexity": "the loss is too large to exponentiate"}
+    causes |= dict.fromkeys(["pearson", "spearman"], "the targets or the predictions are all the same")
     causes["pseudo_perplexity"] = causes["perplexity"] if scores.get("pseudo_tokens") else "no token could be hidden"
     notes = [f"There is no {n}: {causes.get(n, 'it is not a finite number')}." for n in names if scores[n] is None]
     if bare := [name for name in names if scores[name] is not None and not scores[f"{name}_interval"]]:
@@ -93,6 +95,7 @@ class Evaluation(dict):
         super().__init__(*args, **kwargs)
         self.hardest, self.samples, self.coloured = Table([]), Table([], ""), Coloured({})
         self.unit_losses, self.unit = np.empty(0), "documents"
+        self.points: list[list[float]] = []  # some true numbers, and their predictions
         self.warnings: list[str] = []  # those of the notes which say that the model has seen the text
 
     def scores(self) -> Table:
@@ -112,11 +115,16 @@ class Evaluation(dict):
         plain = {name: value for name, value in self.items() if isinstance(value, str | int)}
         return Table.of(plain | ({"note": "\n".join(self["notes"])} if self["notes"] else {}))
 
+    def by_label(self) -> list[Table]:
+        "The precision and recall of each label, if the task has labels."
+        return [label_table(self["by_label"])] if self.get("by_label") else []
+
     def plot(self) -> Any:
-        "A classifier's confusion matrix; otherwise how the loss is spread over the text."
+        "A picture of a task's errors, such as a confusion matrix; otherwise how the loss is spread over the text."
         if "confusion" in self:
             return confusion_plot("the scored rows", self["labels"], self["confusion"])
-        return _histogram(self.unit_losses, self.unit, self["loss"])
+        findings = {"points": self.points} if self.points else self
+        return chart(findings) or _histogram(self.unit_losses, self.unit, self["loss"])
 
     def summary(self) -> str:
         "The scores in one line."

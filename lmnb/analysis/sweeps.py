@@ -200,7 +200,7 @@ def with_own_corpora(trials: list[Trial]) -> list[Trial]:
 
     def preparation(options: TrainOptions) -> str:
         spec = find_model(options.model)
-        length = options.block_size if objective_of(options, spec).target_kind() == "label" else None
+        length = options.block_size if objective_of(options, spec).target_kind() != "tokens" else None
         asked = {name: getattr(options, name) for name in sorted({*_PREPARING, *LabelOptions.declared()})}
         if not options.add_tokens:  # so that the folders of earlier sweeps keep their names
             del asked["add_tokens"]

@@ -344,6 +344,11 @@ class SavedSplit:
     def lengths(self) -> np.ndarray:
         return self._of_each_row(lambda arrays: arrays["attention_mask"].sum(1), np.int32)
 
+    @cached_property
+    def label_lengths(self) -> np.ndarray:
+        "How many tokens of each row have a label, if it is the tokens that have them."
+        return self._of_each_row(lambda arrays: (arrays["label"] >= 0).sum(1), np.int32)
+
     def id_keys(self) -> np.ndarray:
         "The hashes of the ids of the rows, sorted."
         (keys := self._of_each_row(id_keys, np.int64)).sort()

@@ -154,10 +154,10 @@ def label_baselines(splits: Mapping[str, SavedSplit]) -> Baselines:
 # %% ../../nbs/objectives/13_baselines.ipynb #228c9d03
 def run_baselines(objective: Objective, scores: Mapping[str, Any]) -> tuple[Baselines, np.ndarray | None]:
     "The baselines of a run with these `scores`, and its token counts if it has a use for any."
-    if not is_built_in(type(objective)):
-        return {}, None
+    if objective.baselines is not None or not is_built_in(type(objective)):
+        return objective.baselines or {}, None
     if objective.labelled:
-        return label_baselines(objective.splits) if objective.baselines is None else objective.baselines, None
+        return label_baselines(objective.splits), None
     if not objective.cross_entropy:
         return always_original(scores, "val_"), None
     return frequency_baseline(objective, counts := training_counts(objective)), counts

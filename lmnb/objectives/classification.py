@@ -10,7 +10,7 @@ __all__ = ['class_scores', 'confusion_counts', 'confusion_scores', 'class_logits
 import copy
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -179,7 +179,14 @@ class Classification(Objective):
     "Choose the label."
 
     name, auto_class, labelled = "classify", AutoModelForSequenceClassification, True
-    natural, evaluation_options = True, ("label_column", "pair_column", "split_column", "missing_labels", "data_labels")
+    natural = True
+    evaluation_options: ClassVar[tuple[str, ...]] = (
+        "label_column",
+        "pair_column",
+        "split_column",
+        "missing_labels",
+        "data_labels",
+    )
     eos: int | None = None  # what each row has to end in
     order: Sequence[int] = ()  # of the classes of a trained head
     notes: Sequence[str] = ()

@@ -6,16 +6,20 @@
 __all__ = ['Labelled', 'prepare_labelled']
 
 # %% ../../nbs/02_dataset.ipynb #6d73410f
-from typing import cast
+import os
+from contextlib import suppress
+from typing import cast, get_args
 
 import datasets
 
 from ..config import takes
-from ..dataset.labelled_building import labelled_for
 from ..dataset.labelled_storage import LabelledRecord
+from ..dataset.splits import Target
+from ..errors import LmnbError, suggest
 from ..files import shown
-from ..options import LabelledOptions
+from ..options import LabelledOptions, TokenizerKind
 from ..tables import Table
+from ..targets.choosing import prepare_rows
 
 # %% ../../nbs/02_dataset.ipynb #c473e024
 class Labelled(datasets.DatasetDict):
@@ -46,10 +50,34 @@ class Labelled(datasets.DatasetDict):
         )
 
 # %% ../../nbs/02_dataset.ipynb #0a4bbe94
+def _target(options: LabelledOptions) -> Target:
+    "The kind of target that `options` ask for. Completions are for the model that `tokenizer` names, or a decoder."
+    if options.objective == "auto" and not (options.prompt_column or options.completion_column):
+        return "label"
+    from lmnb.models.loading import find_model
+    from lmnb.objectives.objective import built_in_objectives
+
+    kinds: dict[str, Target] = {
+        o.name: o.target_kind() for o in built_in_objectives() if o.target_kind() not in ("tokens", "labels", "output")
+    }
+    if not (target := kinds.get(options.objective.lower(), "completion" if options.objective == "auto" else None)):
+        raise LmnbError(
+            f'Rows cannot be prepared for the objective "{options.objective}". {suggest(options.objective, kinds)}'
+        )
+    if (
+        target == "completion"
+        and isinstance(options.tokenizer, str | os.PathLike)
+        and options.tokenizer not in get_args(TokenizerKind)
+    ):
+        with suppress(LmnbError):
+            return "output" if find_model(os.fspath(options.tokenizer)).config.is_encoder_decoder else target
+    return target
+
+
 @takes(LabelledOptions, "data", "tokenizer")
 def prepare_labelled(options: LabelledOptions) -> Labelled:
     "Turn labelled rows into saved train, validation and test splits, or find those that the same call made before."
-    home, splits, summary = labelled_for(options)
+    home, splits, summary = prepare_rows(_target(options), options)
     places = {name: split.place for name, split in splits.items()}
     result = Labelled({name: split.dataset() for name, split in splits.items()})
     result.path, result.places, result.record = (

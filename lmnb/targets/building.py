@@ -123,7 +123,7 @@ class TaskRequest(LabelledRequest):
     def identity(self) -> Identity:
         classes = [dict(source.classes) for sources in self.inputs.values() for source in sources if source.classes]
         template = self.tokenizer.hf.chat_template if self.target == "completion" else None
-        return LabelledRequest.identity.func(self) | {"target": self.target, "task_digest": digest([classes, template])}
+        return super().identity | {"target": self.target, "task_digest": digest([classes, template])}
 
 # %% ../../nbs/targets/09_building.ipynb #5d579cc9
 def _label_names(counts: Counter[str], classes: list[str] | None, request: TaskRequest) -> dict[str, str]:

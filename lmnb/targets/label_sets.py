@@ -25,7 +25,7 @@ def list_in(value: Any) -> list[Any] | None:
     "The list that a cell holds or spells, if it does."
     if isinstance(value, str):
         return spelled_items(value.strip())
-    return list(value) if isinstance(value, list | tuple | set) or getattr(value, "ndim", 0) else None
+    return list(value) if isinstance(value, list | tuple | set) or bool(getattr(value, "shape", ())) else None
 
 
 def indicator_columns(rows: Sequence[Row], named: str | None) -> list[str]:

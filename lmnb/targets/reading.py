@@ -226,7 +226,7 @@ class Encoded:
     cuts: dict[str, np.ndarray]
 
 
-def padded(rows: Sequence[Sequence[int]], length: int, filler: int) -> np.ndarray:
+def padded(rows: Sequence[Any], length: int, filler: int) -> np.ndarray:
     "`rows` in one array, filled up on the right."
     array = np.full((len(rows), length), filler, np.int32)
     for place, row in zip(array, rows):
@@ -242,7 +242,7 @@ def id_arrays(rows: Sequence[Sequence[int]], length: int, pad: int) -> dict[str,
 def encode_texts(rows: Sequence[Example], tokenizer: Tokenizer, length: int, engine: str = "auto") -> Encoded:
     "A row of inputs for each example."
     arrays, cut = encode_examples(rows, tokenizer, length, engine), np.zeros(len(rows), bool)
-    full = [rows[number] for number in np.flatnonzero(arrays["attention_mask"][:, -1])]
+    full = [rows[number] for number in np.flatnonzero(arrays["attention_mask"][:, -1]).tolist()]
     sizes = tokenizer.encode_batch([row.text for row in full]).lengths
     sizes += tokenizer.encode_batch([row.pair or "" for row in full]).lengths
     cut[arrays["attention_mask"][:, -1] == 1] = (

@@ -16,7 +16,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 import numpy as np
 
 from ..artifacts import Identity, Kind, Record, faults
-from ..dataset.data_record import DataRecord, data_parts, data_tables
+from ..dataset.data_record import DataRecord, data_parts, data_tables, prepared_as
 from ..errors import LmnbError
 from ..files import read_record, shown
 from ..objectives.corrections import RUN_CORRECTIONS
@@ -24,7 +24,8 @@ from ..options import AdaptOptions
 from ..packing.corpus import corpus_faults
 from ..presets import successor_of
 from ..provenance import CodeVersion, relocated
-from ..tables import Table, clipped
+from ..scores.charts import chart, label_table
+from ..tables import Table, as_text, clipped
 from ..text.file_names import held_out_faults
 from ..tokenization.tokenizer import Tokenizer
 from .diagnosis import diagnose
@@ -100,9 +101,20 @@ def _draw_losses(panel: Any, steps: Any, validations: Any) -> None:
     panel.legend(frameon=False)
 
 # %% ../../nbs/training/11_run.ipynb #0de591fc
+def _draw_score(panel: Any, validations: Any) -> None:
+    from matplotlib.ticker import PercentFormatter
+
+    name = next((name for name in ("entity_f1", "micro_f1", "pearson") if f"val_{name}" in validations), "accuracy")
+    panel.plot(validations["step"], validations.reindex(columns=[f"val_{name}"]), "o:", color="C1")
+    panel.set(title=f"Validation {name}", ylim=(None if name == "pearson" else 0, None))
+    if name == "accuracy":
+        panel.set(ylabel="right predictions")
+        panel.yaxis.set_major_formatter(PercentFormatter(1))
+
+
 def curves(metrics: Any) -> Any:
-    "Loss, validation accuracy (if there is any) and learning rate, from a run's metrics."
-    from matplotlib.ticker import MaxNLocator, PercentFormatter
+    "Loss, the main validation score (if there is any) and learning rate, from a run's metrics."
+    from matplotlib.ticker import MaxNLocator
 
     from lmnb.plots import panels
 
@@ -110,9 +122,7 @@ def curves(metrics: Any) -> Any:
     figure, axes = panels(3 if len(validations) else 2)
     _draw_losses(axes[0], steps, validations)
     if len(validations):
-        axes[1].plot(validations["step"], validations.reindex(columns=["val_accuracy"]), "o:", color="C1")
-        axes[1].set(title="Validation accuracy", ylabel="right predictions", ylim=(0, None))
-        axes[1].yaxis.set_major_formatter(PercentFormatter(1))
+        _draw_score(axes[1], validations)
     axes[-1].plot(steps["step"], steps.get("lr", steps["loss"]), color="C2")
     axes[-1].set(title="Learning rate", ylim=(0, None))
     for panel in axes:
@@ -147,6 +157,9 @@ def _score_table(record: RunRecord, first: dict[str, Any]) -> Table:
     rows = [
         row | {name: found.get(str(row[""])) for name, found in record.get("baselines", {}).items()} for row in rows
     ]
+    intervals = record["examples"].get("intervals", {})
+    for row in rows if intervals else []:
+        row["95% interval of after"] = " to ".join(map(as_text, intervals.get(row[""], [])))
     reason = "has no validation text" if record["status"] == "finished" else "is not finished"
     return Table(rows, f"There are no scores: the run {reason}.")
 
@@ -257,8 +270,11 @@ class Run:
         return relocated(value, self.record["working_folder"])
 
     def plot(self) -> Any:
-        "The loss, the validation accuracy and the learning rate, by step."
-        return curves(self.metrics)
+        "The loss, the main validation score and the learning rate, by step."
+        figure = curves(self.metrics)
+        if prepared_as(self.record["data"]).get("target") == "number":
+            figure.axes[0].set_ylabel("squared error, standardized")
+        return figure
 
     def settings(self) -> Table:
         "The options as they were resolved. Those that are not set are left out."
@@ -269,11 +285,16 @@ class Run:
         return data_tables(self.record["data"], self.record["scores"])
 
     def mistakes(self) -> list[Any]:
-        "For a classifier, its confusion matrix and its worst mistakes."
+        "For a task, a picture of its errors, such as a classifier's confusion matrix, and its worst mistakes."
         examples = self.record["examples"]
-        if "confusion" not in examples:
+        if "confusion" not in examples and "intervals" not in examples:
             return []
-        return [confusion_plot(**examples["confusion"]), Table(examples["mistakes"], "It made no mistakes.")]
+        figure = confusion_plot(**examples["confusion"]) if "confusion" in examples else chart(examples)
+        return [*filter(None, [figure]), Table(examples["mistakes"], "It made no mistakes.")]
+
+    def by_label(self) -> list[Table]:
+        "The precision and recall of each label, if the task has labels."
+        return [label_table(found)] if (found := self.record["examples"].get("by_label")) else []
 
     def scores(self) -> Table:
         "The validation scores before training and after, and those of the baselines."

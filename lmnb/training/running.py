@@ -34,6 +34,7 @@ from ..models.parts import model_parts
 from ..models.saving import save_description, save_model
 from ..objectives.baselines import run_baselines, verdict
 from ..objectives.objective import ObjectiveSettings, is_built_in
+from ..objectives.tasks import Task
 from ..progress import is_rank0, notice, quietly, waiting
 from ..randomness import key_of
 from ..signals import Stopped
@@ -81,6 +82,8 @@ def make_learner(job: Job, start: InitialWeights, earlier: Run | None = None) ->
         job.spec.config, start, change.old if change else job.data.tokenizer, job.options.block_size, old
     )
     settings = resolve(job, start, config, earlier)
+    if not job.objective.labelled:
+        vars(config).pop("lmnb", None)  # what it remembers of a task no longer holds
     own = ObjectiveSettings.of(settings) if is_built_in(job.objective) else _own_options(job, settings)
     objective = job.objective(job.data, own)
     vars(objective).setdefault("text", job.data)  # a subclass need not call the constructor of its base
@@ -208,19 +211,21 @@ def _finish(learner: Learner, folder: Path, record: RunRecord, last: dict[str, A
         return False
     final, findings = concluded
     record["examples"] |= findings
+    record["notes"] += (said := findings.get("notes", []) if isinstance(learner.objective, Task) else [])
     record |= {"status": "finished", "scores": {name: v for name, v in last.items() if name.startswith("val_")} | final}
     _add_comparisons(learner, folder, record)
     warnings = _warnings(learner, folder, record)
     record["notes"] = list(dict.fromkeys(record["notes"] + warnings))
     tokenizer, frame = learner.objective.tokenizer, bool(learner.objective.frame)
+    learner.objective.finish(learner.model)
     save_model(folder / "model", learner.model, tokenizer, frame, model_card(record), save_merged)
     outside = saved_model_notes(folder / "model", learner.model.config.model_type, tokenizer)
     record["notes"] = list(dict.fromkeys(record["notes"] + outside))
     weights = sorted(folder.glob("model/*.safetensors"))
     record["checksums"] = {f"model/{path.name}": file_digest(path) for path in weights}
     write_json(folder / "run.json", record)
-    for warning in warnings + outside:
-        notice(f"Warning: {warning}")
+    for note in [*said, *(f"Warning: {warning}" for warning in warnings + outside)]:
+        notice(note)
     return True
 
 # %% ../../nbs/training/16_running.ipynb #78aa494e

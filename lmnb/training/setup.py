@@ -26,7 +26,6 @@ from ..adaptation.training_text import with_added_tokens
 from ..artifacts import Identity, Kind, changes, claim, locate, require_empty, slug
 from ..config import Settings
 from ..dataset.data_record import data_summary, prepared_as
-from ..dataset.finding import find_data, saved_places
 from ..dataset.frames import expects_bos
 from ..dataset.splits import Data
 from ..errors import LmnbError
@@ -36,14 +35,17 @@ from lmnb.objectives.objective import (
     Objective,
     ObjectiveSettings,
     built_in_objectives,
+    for_target,
     for_tokenizer,
     is_built_in,
     natural_objective,
     objective_named,
+    remembered,
 )
 from ..options import USUAL, DataOptions, FitOptions, Interval, TokenizerKind, TrainOptions
 from ..progress import notice, world
 from ..provenance import code_version, function_digest, load_function, storable
+from ..targets.choosing import find_any, stored_target
 from ..tokenization.loading import load_tokenizer
 from .devices import fitting_rows, hardware, precision_here
 from .distributed import broadcast_from_rank0
@@ -56,8 +58,12 @@ from .trackers import check_tracker
 # %% ../../nbs/training/15_setup.ipynb #63d30d3f
 def objective_of(options: TrainOptions, spec: ModelSpec) -> type[Objective]:
     "The class of the objective that `options` ask for, for the model `spec`."
-    labelled = bool(options.label_column or options.label_names or saved_places(options.data))
-    asked = natural_objective(spec.config, labelled) if options.objective in ("auto", None) else options.objective
+    if (asked := options.objective) in ("auto", None):
+        of_data = "completion" if options.prompt_column or options.completion_column else stored_target(options.data)
+        if (target := of_data or remembered(spec.config).get("target", "label")) not in ("label", "labels"):
+            return for_target(target, spec.config, spec.name)
+        labelled = bool(options.label_column or options.label_names or options.multi_label or of_data)
+        asked = natural_objective(spec.config, labelled)
     named = isinstance(asked, str) and ":" not in asked
     chosen = objective_named(asked.lower(), spec.config, spec.name) if named else load_function(asked, "objective")
     if not (isinstance(chosen, type) and issubclass(chosen, Objective)):
@@ -78,6 +84,18 @@ def _refuse_idle(options: TrainOptions, chosen: type[Objective]) -> None:
         raise LmnbError('decay_fraction only applies to schedule="wsd". Pass that too, or leave it out.')
 
 # %% ../../nbs/training/15_setup.ipynb #22a7965c
+def _for_data(objective: type[Objective], data: Data, spec: ModelSpec) -> type[Objective]:
+    "The form that `objective` takes for `data`."
+    if data.target == objective.target_kind():
+        return for_tokenizer(objective, data.tokenizer)
+    if not is_built_in(objective):
+        raise LmnbError(
+            f'The objective "{objective.name}" learns one label a row, and the rows have several. Pass '
+            "exact_labels=True to make each combination a class."
+        )
+    return for_target(data.target, spec.config, spec.name)
+
+
 def defaults_for(options: TrainOptions, spec: ModelSpec, objective: type[Objective]) -> dict[str, Any]:
     "Values for the options of learning that were left open."
     from_nothing = not spec.weights or options.weights == "scratch"
@@ -124,8 +142,8 @@ class Job:
                 return job
         target, named = objective.target_kind(), options.objective not in ("auto", None)
         asked = with_added_tokens(options.only(DataOptions), spec, options.add_tokens, target, options.block_size)
-        data = find_data(asked, target, spec.own_tokenizer, options.block_size, named)
-        _refuse_idle(options, objective := for_tokenizer(objective, data.tokenizer))
+        data = find_any(asked, target, spec.own_tokenizer, options.block_size, named)
+        _refuse_idle(options, objective := _for_data(objective, data, spec))
         if data.max_length and options.block_size not in (FitOptions.block_size, data.max_length):
             notice(f"block_size has no effect: the rows were prepared with max_length {data.max_length}.")
         options = replace(options, block_size=data.max_length or options.block_size)
