@@ -33,7 +33,13 @@ test: $(READY)
 	$(TESTING) $(BIN)/nbdev_test
 	$(PYTEST) -m "not slow" $(ARGS)
 
-test-slow: $(READY)
+# The scorer that entities are checked against. It has no wheel, and builds only with this flag.
+SEQEVAL := .venv/seqeval
+
+$(SEQEVAL): | $(READY)
+	$(BIN)/python -m pip install --quiet --no-deps --use-pep517 --target $@ seqeval==1.2.2
+
+test-slow: $(READY) $(SEQEVAL)
 	$(PYTEST) -m slow $(ARGS)
 
 # An environment with the oldest Hugging Face libraries that lmnb accepts, which takes all the others from .venv.

@@ -1511,6 +1511,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                    'lmnb.models.parts.model_parts': ('models/parts.html#model_parts', 'lmnb/models/parts.py')},
             'lmnb.models.saving': { 'lmnb.models.saving._amend': ('models/saving.html#_amend', 'lmnb/models/saving.py'),
                                     'lmnb.models.saving._fit_tokenizer': ('models/saving.html#_fit_tokenizer', 'lmnb/models/saving.py'),
+                                    'lmnb.models.saving._only_bos': ('models/saving.html#_only_bos', 'lmnb/models/saving.py'),
                                     'lmnb.models.saving.safetensors_errors': ( 'models/saving.html#safetensors_errors',
                                                                                'lmnb/models/saving.py'),
                                     'lmnb.models.saving.save_description': ('models/saving.html#save_description', 'lmnb/models/saving.py'),

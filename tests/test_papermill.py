@@ -93,6 +93,10 @@ def test_the_dataset_notebook_saves_labelled_rows(samples):
         ("nsmc-pretrain", {}, "mlm", "token frequencies"),
         ("sql-causal", {}, "causal", "prompt"),
         ("uk-add-tokens", {}, "causal", "tokens a word"),
+        ("tag-names", {}, "tag", "val_entity_f1"),
+        ("regress-rents", {"epochs": 1}, "regress", "val_spearman"),
+        ("multi-label-tickets", {"epochs": 1}, "classify", "val_micro_f1"),
+        ("complete-sql", {"max_steps": 4}, "complete", "val_chrf"),
     ],
 )
 def test_a_training_recipe_runs_as_it_is(recipe, changes, objective, shown, samples):

@@ -4,7 +4,7 @@ import argparse
 import os
 from pathlib import Path
 
-from benchmarks.learning import ablation, adapting, pairs, presets, reviews
+from benchmarks.learning import ablation, adapting, pairs, presets, reviews, tasks
 from lmnb.exporting.dataset_card import markdown_table
 from lmnb.tables import Table
 
@@ -17,6 +17,7 @@ STUDIES = {
     "tokens": adapting.added_tokens,
     "ukrainian": adapting.a_new_language,
     "pairs": pairs.against_minicons,
+    **tasks.STUDIES,
 }
 
 

@@ -16,6 +16,7 @@ from typing import Any
 
 from safetensors import SafetensorError
 
+from ..dataset.blocks import Frame
 from ..files import atomic, writing_to
 from .loading import longest_block
 from .parts import GENERATOR
@@ -28,7 +29,16 @@ def _amend(path: Path, changes: dict[str, Any]) -> None:
     path.write_text(json.dumps(json.loads(path.read_bytes()) | changes, indent=2, ensure_ascii=False), "utf-8")
 
 # %% ../../nbs/models/03_saving.ipynb #da3e2020
-def _fit_tokenizer(folder: Path, config: Any, tokenizer: Tokenizer, frameless: bool) -> None:
+def _only_bos(tokenizer: Tokenizer) -> dict[str, Any]:
+    "A post-processor that begins a text as `tokenizer` does, and does not end it."
+    from tokenizers.processors import TemplateProcessing
+
+    before = tokenizer.pieces(tokenizer.prefix)
+    template = TemplateProcessing([*before, "$A"], special_tokens=list(zip(before, tokenizer.prefix)))
+    return json.loads(template.__getstate__())
+
+
+def _fit_tokenizer(folder: Path, config: Any, tokenizer: Tokenizer, frame: Frame) -> None:
     "Amend the copy of `tokenizer` in `folder` to suit a model with this `config`."
     changes: dict[str, Any] = {}
     if limit := longest_block(config):
@@ -37,10 +47,10 @@ def _fit_tokenizer(folder: Path, config: Any, tokenizer: Tokenizer, frameless: b
         changes["model_input_names"] = ["input_ids", "attention_mask"]
     if config.problem_type and "pad" not in tokenizer.special:
         changes["pad_token"] = tokenizer.pieces([tokenizer.pad])[0]
-    if frameless and tokenizer.kind == "SentencePiece":
-        changes["special_tokens_pattern"] = "none"
-    if frameless and tokenizer.suffix and (folder / "tokenizer.json").exists():
-        _amend(folder / "tokenizer.json", {"post_processor": None})
+    if frame is not True and tokenizer.kind == "SentencePiece":
+        changes["special_tokens_pattern"] = frame or "none"
+    if frame is not True and tokenizer.suffix and (folder / "tokenizer.json").exists():
+        _amend(folder / "tokenizer.json", {"post_processor": _only_bos(tokenizer) if frame else None})
         changes["tokenizer_class"] = "TokenizersBackend"  # BERT's own class would put the frame back
     _amend(folder / "tokenizer_config.json", changes)
 
@@ -56,14 +66,14 @@ def safetensors_errors() -> Iterator[None]:
         raise
 
 # %% ../../nbs/models/03_saving.ipynb #77630c05
-def save_description(folder: Path, model: Any, tokenizer: Tokenizer, frame: bool) -> None:
+def save_description(folder: Path, model: Any, tokenizer: Tokenizer, frame: Frame) -> None:
     "Write config.json and the tokenizer into `folder`. `frame` is whether the model learnt with special tokens."
     config = copy.deepcopy(getattr(model, "whole_config", model.config))
     config.architectures = [type(model).__name__]
     with quietly():
         config.save_pretrained(folder)
         tokenizer.save(folder)
-        _fit_tokenizer(folder, config, tokenizer, not frame)
+        _fit_tokenizer(folder, config, tokenizer, frame if frame == "bos" else bool(frame))
 
 # %% ../../nbs/models/03_saving.ipynb #ac051cd6
 def save_weights(model: Any, folder: Path, weights: dict[str, Any] | None = None) -> None:
@@ -79,7 +89,7 @@ def save_model(
     folder: Path,
     model: Any,
     tokenizer: Tokenizer,
-    frame: bool,
+    frame: Frame,
     card: str,
     write: Callable[[Any, Path], None] = save_weights,
 ) -> None:

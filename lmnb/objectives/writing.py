@@ -19,7 +19,7 @@ from torch import Tensor
 from transformers import LogitsProcessor, LogitsProcessorList, TopPLogitsWarper
 
 from ..errors import LmnbError, first_line
-from ..models.loading import longest_block
+from ..models.loading import longest_block, out_of_memory
 from .objective import remembered
 from ..progress import Progress, quietly
 from ..randomness import key_of, scramble, uniform
@@ -93,18 +93,18 @@ def _generated(model: Any, rows: list[list[int]], pad: int, **settings: Any) -> 
             ([torch.ones(len(row), dtype=torch.long) for row in rows], 0),
         )
     )
+    settings |= {"attention_mask": mask, "pad_token_id": pad, "do_sample": False, "num_beams": 1}
     try:
         with quietly(), redirect_stdout(None):
-            found = model.generate(
-                input_ids=ids, attention_mask=mask, pad_token_id=pad, do_sample=False, num_beams=1, **settings
-            )
-    except (TypeError, ValueError, AttributeError, NotImplementedError) as error:
+            return model.generate(input_ids=ids, **settings)[:, width if side == "left" else 1 :].tolist()
+    except Exception as error:  # each family fails in its own way
+        if out_of_memory(error):
+            raise
         raise LmnbError(
             f"transformers cannot write with this {type(model).__name__}: {first_line(error)}. Take another model."
         ) from error
-    return found[:, width if side == "left" else 1 :].tolist()
 
-
+# %% ../../nbs/objectives/21_writing.ipynb #82a255c0
 def write(
     model: Any, tokenizer: Tokenizer, prompts: Sequence[list[int]], most: int, size: int, how: Sampling = GREEDY
 ) -> list[Written]:

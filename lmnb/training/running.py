@@ -216,7 +216,7 @@ def _finish(learner: Learner, folder: Path, record: RunRecord, last: dict[str, A
     _add_comparisons(learner, folder, record)
     warnings = _warnings(learner, folder, record)
     record["notes"] = list(dict.fromkeys(record["notes"] + warnings))
-    tokenizer, frame = learner.objective.tokenizer, bool(learner.objective.frame)
+    tokenizer, frame = learner.objective.tokenizer, learner.objective.frame
     learner.objective.finish(learner.model)
     save_model(folder / "model", learner.model, tokenizer, frame, model_card(record), save_merged)
     outside = saved_model_notes(folder / "model", learner.model.config.model_type, tokenizer)
@@ -240,7 +240,7 @@ def _end_early(folder: Path, record: RunRecord, end: LmnbError | Stopped) -> Non
 
 # %% ../../nbs/training/16_running.ipynb #7ccfd570
 def _describe(learner: Learner, folder: Path) -> None:
-    save_description(folder, learner.model, learner.objective.tokenizer, bool(learner.objective.frame))
+    save_description(folder, learner.model, learner.objective.tokenizer, learner.objective.frame)
 
 
 def run_training(job: Job, folder: Path, loop: Callable[..., None], deadline: float = math.inf) -> Run:
