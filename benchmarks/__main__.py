@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import batches, classification, cluster, preparation, scaling, startup, training
+from benchmarks import batches, classification, cluster, preparation, scaling, startup, tasks, training
 from benchmarks.curation import speed
 from benchmarks.harness import Bench, MissingData, machine, report
 
@@ -19,6 +19,8 @@ GROUPS = {
     "cluster": cluster.spread,
     "causal": training.causal,
     "nsmc": classification.nsmc,
+    "tasks": tasks.training,
+    "predict": tasks.predicting,
     "batches": batches.loading,
     "startup": startup.waiting,
 }
