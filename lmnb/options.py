@@ -471,6 +471,9 @@ class GenerateOptions(UseOptions):
     )
     top_p: float = option(1.0, "Draw only from the likeliest tokens that have this much probability together", "(0, 1]")
     seed: int = option(0, "Seed of the draws", "[0, inf)")
+    special_tokens: Literal["text", "parse"] | None = option(
+        None, "Text that spells a special token: text or parse; by default the run's, else parse"
+    )
 
 # %% ../nbs/basics/15_options.ipynb #0a802bd5
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import torch
 from helpers import write_jsonl
-from task_helpers import TASKS, trained
+from task_helpers import TASKS, chat, chat_tokenizer, trained
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer, GenerationConfig
 
 import lmnb
@@ -150,3 +150,76 @@ def test_a_prompt_that_leaves_little_room_does_not_shorten_the_others():
     saved("gpt2", eos_token_id=1)
     alone = lmnb.generate("wild", "a", max_new_tokens=20)
     assert lmnb.generate("wild", ["x" * 1020, "x" * 2000, "a"], max_new_tokens=20)[2:] == alone
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.xlsx", "a.parquet"])
+@pytest.mark.parametrize("columns", [["text"], ["text", "note"]])
+def test_blank_rows_of_a_table_keep_their_places(classifier, name, columns):
+    frame = pd.DataFrame(dict.fromkeys(columns, [None, "one", None, None, "two"]))
+    write = {"xlsx": frame.to_excel, "parquet": frame.to_parquet}.get(name[2:], frame.to_csv)
+    write(name, index=False, **{"sep": "\t"} if name == "a.tsv" else {})
+    assert lmnb.predict(classifier, name)["prediction"].notna().tolist() == frame["text"].notna().tolist()
+
+
+def test_an_empty_line_is_a_row_only_within_a_single_column(classifier):
+    Path("one.csv").write_bytes(b"text\r\n\r\na\r\n\r\nb\r\n\r\n")
+    Path("two.csv").write_bytes(b"id,text\r\r\n1,a\r\r\n2,b\r\r\n")
+    assert [lmnb.predict(classifier, name)["text"].tolist() for name in ("one.csv", "two.csv")] == [
+        ["", "a", "", "b"],
+        ["a", "b"],
+    ]
+
+
+@pytest.mark.parametrize(
+    "name, text",
+    [
+        ("a.txt", "Ab Cd\nx Ab\n"),
+        ("a.tsv", "id\treview\n1\tAb Cd\n2\tx Ab\n"),
+        ("b.txt", "Ab B-N\nCd I-N\n\nx O\nAb B-N\n"),
+        ("c.txt", "Ab\nCd\n\nx\nAb\n"),
+        ("a.conll", "Ab\tq\nCd\tq\n\nx\tq\nAb\tq\n"),
+    ],
+)
+def test_a_tagger_tells_sentences_from_conll(name, text):
+    Path(name).write_text(text)
+    run = trained("tags")
+    assert [list(map(str.strip, words)) for words in lmnb.predict(run, name)["words"]] == [["Ab", "Cd"], ["x", "Ab"]]
+
+
+def test_a_second_text_is_used_or_missed_aloud(capsys):
+    rows = [{"question": f"q{n}", "context": "c", "answer": "a"} for n in range(20)]
+    run = trained("completion", data=write_jsonl("qa.jsonl", rows), pair_column="context", block_size=16)
+    assert lmnb.predict(run, [("q", "c" * 30), ("q", "c")])["truncated"].tolist() == [True, False]
+    capsys.readouterr()
+    lmnb.predict(run, [{"question": "q"}])
+    assert '"context" followed the prompt' in "".join(capsys.readouterr())
+
+
+def test_a_classifier_of_guessed_pairs_takes_tuples():
+    rows = [{"sentence1": f"a{n}", "sentence2": f"b{n}", "label": n % 2} for n in range(20)]
+    run = trained("label", data=write_jsonl("pairs.jsonl", rows))
+    assert lmnb.predict(run, [("a1", "b1")])["score_1"][0] == lmnb.predict(run, rows[1:2])["score_1"][0]
+
+
+@pytest.mark.parametrize("offset, precision", [(2000, "bf16"), (2**22, "fp32")])
+def test_numbers_far_from_zero_keep_their_differences(offset, precision):
+    rows = [{"text": f"{'x' * (n % 7)} {n}", "score": offset + n % 7 / 100} for n in range(48)]
+    run = trained("number", data=write_jsonl("far.jsonl", rows), max_steps=60, lr=0.01)
+    assert lmnb.evaluate(run, "far.jsonl", precision=precision)["pearson"] > 0.8
+
+
+def test_a_published_model_reads_special_tokens_in_a_prompt_as_transformers_does():
+    name, prompt = "google-t5/t5-small", "The <extra_id_0> barked at the postman."
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    ids = AutoModelForSeq2SeqLM.from_pretrained(name).generate(**tokenizer(prompt, return_tensors="pt"), max_length=7)
+    ours = lmnb.generate(name, prompt, max_new_tokens=6)
+    assert ours == tokenizer.batch_decode(ids, skip_special_tokens=True)
+    assert ours != lmnb.generate(name, prompt, max_new_tokens=6, special_tokens="text")
+
+
+def test_one_chat_is_one_row_and_a_chat_model_scores_a_bare_prompt_as_a_message():
+    chats = [{"messages": chat(f"q{n}", "a")} for n in range(20)]
+    run = trained("completion", data=write_jsonl("chats.jsonl", chats), tokenizer=chat_tokenizer(), block_size=48)
+    assert len(lmnb.predict(run, chat("q", "a", "more"), max_new_tokens=1)) == 1
+    bare = pd.DataFrame({"prompt": [f"q{n}" for n in range(20)], "completion": "a"})
+    assert len({lmnb.evaluate(run, data, max_new_tokens=1)["loss"] for data in (bare, "chats.jsonl")}) == 1

@@ -37,8 +37,9 @@ def conll(line, between="\n"):
         "# id 1 domain=en\n" + conll("{word} _ _ {tag}"),
         "# sent_id = 1\n" + conll("{n}\t{word}\t{tag}\t-\t-"),
         "word\ttag\n" + conll("{word}\t{tag}"),
+        conll("{tag}\t{word}"),
     ],
-    ids=["tabs", "wnut", "windows", "conll-2003", "multiconer", "uner", "header"],
+    ids=["tabs", "wnut", "windows", "conll-2003", "multiconer", "uner", "header", "tag first"],
 )
 def test_the_dialects_of_conll(name, text):
     Path(name).write_bytes(text.encode())
@@ -229,3 +230,40 @@ def test_a_tokenizer_that_cannot_write_the_completions_is_said():
     data = write_jsonl("q.jsonl", [{"prompt": f"q{n}", "completion": "a < b"} for n in range(4)])
     assert "can never be an exact match" in said(prepared(data, objective="complete", tokenizer="google-t5/t5-small"))
     assert "exact match" not in said(prepared(data, objective="complete", tokenizer=bytes_tokenizer()))
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["joy,love", "joy", "love", "fear;joy"],
+        ["[joy, love]", "[joy]", "[love]", "[fear, joy]"],
+        ["{joy,love}", "{joy}", "{love}", "{fear,joy}"],
+    ],
+)
+def test_labels_with_a_stray_delimiter_or_without_quotes(cells):
+    frame = pd.DataFrame({"text": list("abcd"), "labels": cells})
+    assert targets("labels", frame) == [["joy", "love"], ["joy"], ["love"], ["fear", "joy"]]
+    assert prepared(frame, val_fraction=0).record["labels"] == ["fear", "joy", "love"]
+
+
+def test_spaces_part_labels_that_never_stand_alone_if_the_user_says_that_there_are_several():
+    rows, stream = read("labels", pd.DataFrame({"text": ["a", "b"], "labels": ["x y", "x z"]}), multi_label=True)
+    assert [row.target for row in rows] == [["x", "y"], ["x", "z"]] and "parted by ' '" in stream.examples.notes[-1]
+
+
+def test_a_blank_among_indicators_is_a_no_only_where_there_is_no_0():
+    Path("marks.csv").write_text("text,joy,love\na,1,\nb,,1\nc,,\n")
+    Path("both.csv").write_text("text,joy,love\na,1,0\nb,,1\nc,0,0\n")
+    assert targets("labels", "marks.csv") == [["joy"], ["love"], []] and targets("labels", "both.csv") == [["joy"], []]
+
+
+def test_a_column_that_a_prompt_may_need_is_pointed_out():
+    frame = pd.DataFrame({"question": ["q"], "context": ["c"], "answer": ["a"]})
+    assert 'pair_column="context"' in read("completion", frame)[1].examples.notes[-1]
+    rows, stream = read("completion", frame, pair_column="context")
+    assert rows[0].text == "q\n\nc" and "is not read" not in " ".join(stream.examples.notes)
+
+
+def test_plain_text_is_divided_at_punctuation_by_every_tokenizer(tokenizer):
+    (words,) = words_of([example(text := "From Kyiv, to Lviv.")], tokenizer)
+    assert [text[start:end] for start, end in words.spans] == ["From", "Kyiv", ",", "to", "Lviv", "."]

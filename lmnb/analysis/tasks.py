@@ -27,6 +27,7 @@ from ..objectives.task_baselines import constant_baseline, task_baselines
 from ..objectives.tasks import Judge
 from ..options import EvaluateOptions
 from ..packing.building import check_unknowns
+from ..scores.entities import entities, spells_entities
 from ..tables import Table
 from ..targets.building import KINDS, stored_examples
 from ..targets.reading import RowStream
@@ -47,6 +48,8 @@ def _rows(evaluated: EvaluatedModel, options: EvaluateOptions) -> tuple[str, Exa
     named = {name: getattr(options, name) for name in ("text_column", "label_column")}
     stream = RowStream(reader, replace(asked, **named, missing_labels=missing), evaluated.columns(), examples=read)
     read.rows = Rows.of(with_progress("Reading", None, stream.kept(sources)))
+    if evaluated.objective.target_kind() == "number" and all(row.target == -1 for row in read.rows):
+        read.rows = Rows.of([])  # a benchmark's hidden scores
     name = sources[0].name + f" and {plural(len(sources) - 1, 'more file')}" * (len(sources) > 1)
     if not read.rows:
         raise LmnbError(f"No row of {name} has both an input and a target. Check the options that name its columns.")
@@ -63,6 +66,8 @@ def _matched(evaluated: EvaluatedModel, options: EvaluateOptions, read: Examples
     for label in labels:
         with suppress(LmnbError):
             found |= {label: names[number]} if isinstance(number := find(label, read.classes), int) else {}
+    kinds = {kind for kind, _, _ in entities(names)} if spells_entities(names) else set()
+    found |= {tag: tag for tag in labels if tag not in found and any(e[0] in kinds for e in entities([tag]))}
     if (others := [label for label in labels if label not in found]) and not {*found.values()} - {"O"}:
         raise LmnbError(
             f"The data's labels are {', '.join(others[:10])}, and the model's are {', '.join(names[:30])}. Pass "

@@ -75,6 +75,8 @@ class TextPredictor(ScoredPredictor):
     def losses(self, rows: Sequence[Example]) -> np.ndarray:
         "For each row, the summed loss of its completion under teacher forcing, and the number of its tokens."
         model, decoder, found = self.model, not self.model.config.is_encoder_decoder, np.zeros((len(rows), 2))
+        if self.facts.get("chat"):
+            rows = [row._replace(parts=row.parts or [{"role": "user", "content": row.text}]) for row in rows]
         encoded = (encode_completions if decoder else encode_outputs)(rows, self.tokenizer, self.length)
         order = np.argsort((encoded.arrays["labels"] != IGNORE).sum(1))
         size = max(1, min(self.size, (1 << 26) // (self.length * vocabulary_size(model.config))))  # 256 MB of scores

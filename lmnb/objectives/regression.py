@@ -18,7 +18,7 @@ from ..dataset.splits import Data
 from ..dataset.spooled_rows import Example
 from .classification import Classification, class_logits, last_layer
 from .objective import Batch, ObjectiveSettings, remembered
-from .predictors import Answer
+from .predictors import Answer, require_finite
 from .tasks import ScoredPredictor, Task
 from ..scores.correlation import NumberScorer
 from ..scores.scorer import Scorer
@@ -33,6 +33,11 @@ def rescale(model: Any, factor: float, shift: float) -> None:
         layer.bias.copy_(layer.bias.double() * factor + shift)
 
 # %% ../../nbs/objectives/18_regression.ipynb #cfdfd076
+def _without_bias(layer: torch.nn.Linear, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+    with torch.autocast(output.device.type, enabled=False):
+        return inputs[0].float() @ layer.weight.float().T
+
+
 class NumberPredictor(ScoredPredictor):
     targets = ("number",)
 
@@ -43,8 +48,11 @@ class NumberPredictor(ScoredPredictor):
         return NumberScorer()
 
     def answers(self, rows: Sequence[Example]) -> list[Answer]:
-        (logits, cut), deviation = self.text_logits(rows), self.facts.get("deviation", 1)
-        values = logits[:, 0] * deviation + self.facts["mean"] if self.facts.get("standardized") else logits[:, 0]
+        layer, deviation = last_layer(self.model), self.facts.get("deviation", 1)
+        with layer.register_forward_hook(_without_bias):
+            logits, cut = self.text_logits(rows)
+        values = require_finite(logits[:, 0] + (0 if layer.bias is None else layer.bias.item()))
+        values = values * deviation + self.facts["mean"] if self.facts.get("standardized") else values
         return [
             Answer(
                 {"prediction": value, "truncated": short},

@@ -16,12 +16,12 @@ from .labels import LabelSetScorer, f1_scores, matched, three_counts
 from .scorer import Counts
 
 # %% ../../nbs/scores/04_entities.ipynb #9e0bac0f
-_TAG, _LETTERS = re.compile(r"([BIESLUM])(?:[-_](.+))?"), str.maketrans("LUM", "ESI")
+_TAG, _LETTERS = re.compile(r"([BIESLUM])(?:[-_](.+))?", re.I), str.maketrans("LUM", "ESI")
 
 
 def spells_entities(tags: Collection[str]) -> bool:
     "Whether these are the tags of entities, and not plain ones such as parts of speech."
-    typed = [_TAG.fullmatch(tag) for tag in tags if tag != "O"]
+    typed = [_TAG.fullmatch(tag) for tag in tags if tag.upper() != "O"]
     return bool(typed) and all(typed) and ("B" in tags or any(found and found[2] for found in typed))
 
 
@@ -33,7 +33,7 @@ def entities(tags: Sequence[str]) -> list[tuple[str, int, int]]:
         if not (parts := _TAG.fullmatch(tag)):
             unfinished = None
             continue
-        letter, kind = parts[1].translate(_LETTERS), parts[2] or "entity"
+        letter, kind = parts[1].upper().translate(_LETTERS), parts[2] or "entity"
         start = found.pop()[1] if letter in "IE" and kind == unfinished else place
         found.append((kind, start, place + 1))
         unfinished = kind if letter in "BI" else None

@@ -20,7 +20,7 @@ from ..progress import notice
 from .evaluating import inference
 from .predicting import used_model
 from ..targets.completions import Chat, chat_in
-from ..targets.reading import Unreadable
+from ..targets.reading import Unreadable, cell_text
 
 # %% ../../nbs/top/08_generating.ipynb #85ae8b49
 def _prompts(given: Any) -> list[str | Chat]:
@@ -28,13 +28,14 @@ def _prompts(given: Any) -> list[str | Chat]:
     items = list(given) if several else [given]
     items = [items] if items and all(isinstance(item, Mapping) for item in items) else items
     try:
-        found = [item if isinstance(item, str) else chat_in(item) for item in items]
-    except Unreadable:
-        found = [None]
+        found = [cell_text({"prompt": item}, "prompt") if isinstance(item, str) else chat_in(item) for item in items]
+        why = ""
+    except Unreadable as error:
+        found, why = [None], f"A prompt cannot be read: {error}. "
     if any(prompt in (None, []) for prompt in found):
         raise LmnbError(
-            "prompts must be a text, or a list of texts or of chats, whose messages each have a role and a content. "
-            "For a file or a table, use predict."
+            f"{why}prompts must be a text, or a list of texts or of chats, whose messages each have a role and a "
+            "content. For a file or a table, use predict."
         )
     return [prompt for prompt in found if prompt is not None]
 
@@ -42,7 +43,7 @@ def _prompts(given: Any) -> list[str | Chat]:
 @takes(GenerateOptions, "model", "prompts")
 def generate(options: GenerateOptions) -> list[str]:
     "What the model writes after each prompt."
-    prompts, evaluated = _prompts(options.prompts), used_model(options)
+    prompts, evaluated = _prompts(options.prompts), used_model(options, special_tokens=options.special_tokens)
     if evaluated.objective.target_kind() not in ("completion", "output"):
         raise LmnbError(
             f'{evaluated.name} has a head for "{evaluated.objective.name}", and writes no text. Use predict.'
@@ -52,6 +53,7 @@ def generate(options: GenerateOptions) -> list[str]:
             "top_p is for drawing tokens, and at temperature 0 none are drawn. Pass a temperature, such as 1."
         )
     config, tokenizer = evaluated.config, evaluated.tokenizer
+    tokenizer = tokenizer if options.special_tokens or evaluated.run or remembered(config) else tokenizer.parsing(True)
     most, limit = options.max_new_tokens or usual_new_tokens(config), longest_block(config) or 1 << 30
     found = [cut_prompt(prompt, config, tokenizer, limit - (not config.is_encoder_decoder)) for prompt in prompts]
     room = limit if config.is_encoder_decoder else limit - min(most, limit // 2)

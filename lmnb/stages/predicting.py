@@ -8,7 +8,7 @@ __all__ = ['used_model', 'predict']
 # %% ../../nbs/top/07_predicting.ipynb #89cee7d8
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,7 @@ from ..progress import Progress, notice
 from .evaluating import inference
 from ..targets.building import KINDS
 from ..targets.reading import KEPT, RowStream
+from ..targets.tags import as_conll, looks_like_conll
 from ..text.sources import Source, rows_source, splits_of
 
 # %% ../../nbs/top/07_predicting.ipynb #464a34b7
@@ -46,27 +47,52 @@ def used_model(options: UseOptions, **more: Any) -> EvaluatedModel:
         ) from None
     return EvaluatedModel.of(replace(asked, objective=objective.name))
 
-# %% ../../nbs/top/07_predicting.ipynb #e4f6b22e
+# %% ../../nbs/top/07_predicting.ipynb #7f955fed
 def _as_row(item: Any, names: tuple[str, ...]) -> Mapping[str, Any]:
     if isinstance(item, Mapping):
         return item
     return dict(zip(names, item)) if isinstance(item, tuple) and len(item) == 2 else {names[0]: item}
 
 
+def _listed(items: Sequence[Any], asked: LabelledOptions, evaluated: EvaluatedModel) -> tuple[Source, LabelledOptions]:
+    "The rows in a list, and how to read them."
+    holds, known = KINDS[evaluated.objective.target_kind()].reader.holds, evaluated.columns()
+    if holds == "completions" and items and all(isinstance(m, Mapping) and {"role", "content"} <= {*m} for m in items):
+        items = [items]  # one chat
+    first = asked.prompt_column or asked.text_column or ("prompt" if holds == "completions" else "text")
+    names = first, asked.pair_column or "text_pair"
+    if any(isinstance(item, tuple) and len(item) == 2 for item in items):
+        if holds == "tags" or (known and "pair_column" not in known):
+            raise LmnbError(
+                f"A tuple of two is a pair of texts, and {evaluated.name} was not trained on pairs. Pass each text "
+                "alone, and a sentence's words as a list."
+            )
+        asked = replace(asked, pair_column=names[1])
+    if not any(isinstance(item, Mapping) for item in items):
+        asked = replace(asked, text_column=first)
+    return rows_source("the list", lambda: (_as_row(item, names) for item in items)), asked
+
+# %% ../../nbs/top/07_predicting.ipynb #e4de31bb
 def _is_path(item: Any) -> bool:
     return isinstance(item, os.PathLike) or (isinstance(item, str) and os.path.isfile(item))
 
 
+def _for_tagger(source: Source, asked: LabelledOptions, tags: Collection[str]) -> Source:
+    if not looks_like_conll(source, tags) or (adapted := as_conll(source, asked)) is source:
+        return source
+    notice(f'{source.name} is read as CoNLL. If each line is a text of its own, pass documents="line".')
+    return adapted
+
+
 def _sources(data: Any, asked: LabelledOptions, evaluated: EvaluatedModel) -> tuple[list[Source], LabelledOptions]:
     "The sources of `data`, and how to read them."
-    reader = KINDS[evaluated.objective.target_kind()].reader
     data = data.tolist() if getattr(data, "ndim", 0) == 1 else data  # such as a column of a DataFrame
     if isinstance(data, list | tuple) and not (data and all(map(_is_path, data))):
-        first = asked.prompt_column or asked.text_column or ("prompt" if reader.holds == "completions" else "text")
-        names = first, asked.pair_column or "text_pair"
-        return [rows_source("the list", lambda: (_as_row(item, names) for item in data))], asked
+        source, asked = _listed(data, asked, evaluated)
+        return [source], asked
     sources = splits_of(data, replace(asked, split=asked.split or "all"))["train"]
-    sources = [reader.adapt(source, asked) for source in sources] if reader.adapt else sources
+    if evaluated.objective.target_kind() == "tags":
+        sources = [_for_tagger(source, asked, {*evaluated.config.id2label.values()}) for source in sources]
     if [source.format for source in sources] == ["text"] and not asked.documents:
         notice(f'Each line of {sources[0].name} is a row. Pass documents="file" or "paragraph" if that is wrong.')
         return _sources(data, replace(asked, documents="line"), evaluated)
@@ -150,7 +176,7 @@ def predict(options: PredictOptions) -> Any:
     if evaluated.run and options.clean == "none" and (steps := evaluated.run.resolved.get("clean", "none")) != "none":
         notice(f"The training rows were cleaned with {steps}, and these are not. Pass clean to treat them alike.")
     stream = RowStream(KINDS[evaluated.objective.target_kind()].reader, asked, evaluated.columns(), labelled=False)
-    pieces = _first_notes(stream.every_row(sources), [] if sources[0].name == "the list" else stream.examples.notes)
+    pieces = _first_notes(stream.every_row(sources), stream.examples.notes)
     pieces = (
         _with_empty_lines(pieces) if asked.documents == "line" and all(s.format == "text" for s in sources) else pieces
     )

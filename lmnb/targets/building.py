@@ -140,6 +140,14 @@ def _label_names(counts: Counter[str], classes: list[str] | None, request: TaskR
     return order | {label: order[first] for label, first in same.items()}
 
 
+def _require_sentences(rows: Rows) -> None:
+    if len(some := list(islice(rows, 1000))) >= 20 and all(len(row.parts) == 1 for row in some):
+        raise LmnbError(
+            "Each row has a single word, and a tagger learns from sentences. Gather the words of each sentence in "
+            'one row, as with table.groupby("sentence").agg(list) in pandas.'
+        )
+
+
 def _settled(
     request: TaskRequest, rows: dict[str, Rows], classes: list[str] | None
 ) -> tuple[dict[str, str], list[str]]:
@@ -204,7 +212,7 @@ def _completion_facts(rows: Rows, tokenizer: Tokenizer, length: int) -> dict[str
     sample = list(islice(rows, 0, None, 1 + len(rows) // 5000))
     turns = [turn for row in sample for turn in turns_of(row, tokenizer)]
     prompts, replies = (np.array(list(map(len, part))) for part in zip(*turns))
-    room = max(np.minimum(prompts, length - replies).max(), length - round(replies.mean()), 1)
+    room = max(np.minimum(prompts, length - replies).max(), length - round(replies.mean()), length // 2)
     return {"prompt_tokens": int(room), "end": turns[0][1][-1], "chat": sample[0].parts is not None}
 
 
@@ -248,6 +256,8 @@ def _read(request: TaskRequest, scratch: str) -> tuple[dict[str, Examples], dict
 def _build(request: TaskRequest, scratch: str, drafts: ExitStack) -> list[str]:
     read, columns = _read(request, scratch)
     require_alike(read)
+    if request.target == "tags":
+        _require_sentences(read["train"].rows)
     notes, rows, length = drop_unwanted(request, read), split_rows(request.options, read), request.options.max_length
     names, on_labels = _settled(request, rows, read["train"].classes)
     task: dict[str, Any] = {"columns": columns} | (

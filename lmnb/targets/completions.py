@@ -22,6 +22,8 @@ _ROLES = {"human": "user", "gpt": "assistant", "bot": "assistant", "model": "ass
 
 
 def _message(given: Any) -> dict[str, Any]:
+    if isinstance(given, str):
+        raise Unreadable("it has a list of texts where one text or a list of messages must be; keep one, or join them")
     if not isinstance(given, dict) or not isinstance(role := given.get("role") or given.get("from"), str):
         raise Unreadable("one of its messages has no role")
     content = given.get("content") or given.get("value")
@@ -80,6 +82,10 @@ class CompletionReader(RowReader):
         )
         if self.options.pair_column and not self.context:
             raise column.lacks("pair_column", "second texts")
+        if (known := column.known.get("pair_column")) and not self.context and self.options.pair_column is None:
+            self.notes.append(f'In training "{known}" followed the prompt, and {column.source} has no such column.')
+        elif unused := [] if column.known else column.matches("system system_prompt context input passage schema"):
+            self.notes.append(f'"{unused[0]}" is not read. pair_column="{unused[0]}" puts it after the prompt.')
 
     def input(self, row: Row) -> tuple[str, None, Chat | None]:
         if (chat := chat_in(value_of(row, self.prompt))) is None:

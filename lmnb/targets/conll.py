@@ -27,6 +27,9 @@ _ID, _HEADER = (
 )
 
 
+_ENTITY_TAG = re.compile(r"O|[BIESLU]-\S+")
+
+
 def _cells(line: str, tabs: bool) -> list[str]:
     return (
         [cell.strip(" ") for cell in line.rstrip("\t ").split("\t")] if tabs else re.split("[ \t]+", line.strip("\t "))
@@ -53,7 +56,9 @@ class Layout:
         numbered = width > 2 and all(map(_ID.fullmatch, columns[0]))
         names = ["id"] * numbered + ["tokens"] + [f"column{number}" for number in range(2 + numbered, width + 1)]
         marked = [n for n in range(1 + numbered, width) if any(re.match("[BIS]-", cell) for cell in columns[n])]
-        if width > 1:
+        if width == 2 and not marked and {*columns[0]} != {"O"} and all(map(_ENTITY_TAG.fullmatch, columns[0])):
+            names = ["tags", "tokens"]
+        elif width > 1:
             names[max(marked, default=-1)] = "tags"
         return cls(names_in_option(given) or (CONLLU if numbered and width == 10 else names), tabs, header)
 

@@ -28,6 +28,13 @@ def list_in(value: Any) -> list[Any] | None:
     return list(value) if isinstance(value, list | tuple | set) or bool(getattr(value, "shape", ())) else None
 
 
+def _labels_in(cell: Any) -> list[Any] | None:
+    "Like `list_in`, and also for a list without quotes, as Spark and PostgreSQL write one."
+    if (found := list_in(cell)) is None and isinstance(cell, str) and re.fullmatch(r"\[[^][]*]|{[^{}]*}", cell.strip()):
+        return [item.strip(' "') for item in cell.strip()[1:-1].split(",")]
+    return found
+
+
 def indicator_columns(rows: Sequence[Row], named: str | None) -> list[str]:
     "The columns of 0 and 1 that stand for labels; none if the labels are in one column."
     present = columns_of(rows)
@@ -49,19 +56,25 @@ def is_multi_label(rows: Sequence[Row], options: LabelledOptions) -> bool:
     cells = [cell for row in rows if not isinstance(cell := value_of(row, name), dict)]
     if any(len(list_in(cell) or []) > 1 for cell in cells):
         return True
-    labels = list(map(label_of, cells))
+    labels = [label_of(cell) if list_in(cell) else ",".join(_labels_in(cell) or [label_of(cell)]) for cell in cells]
     several = set(with_several(set(labels)))
     return sum(label in several for label in labels) >= max(2, len(labels) / 50) and len({*labels}) < max(
         50, len(labels) / 2
     )
 
-# %% ../../nbs/targets/03_label_sets.ipynb #554a785c
-def _delimiter(cells: Sequence[str]) -> str:
-    "The pattern that parts the labels in these `cells`."
-    marks = "|;\n、，,"
-    if mark := next((mark for mark in marks if any(mark in cell for cell in cells)), None):
-        return re.escape(mark)
-    return r"[\s/+&]+" if with_several(set(cells)) else f"[{marks}]"
+# %% ../../nbs/targets/03_label_sets.ipynb #e04814b4
+_MARKS = "|;\n、，,"
+
+
+def _delimiters(cells: Sequence[str], known_several: bool) -> str:
+    "The characters that part the labels in these `cells`."
+    labels, found = {*cells}, ""
+    for mark in _MARKS:
+        if any(mark in label for label in (with_several(labels) if found else labels)):
+            labels, found = {part.strip() for label in labels for part in label.split(mark)}, found + mark
+    words = [word for label in labels for word in {*label.split()}]
+    spaced = with_several(labels) or (known_several and len(words) > len({*words}))
+    return found or (" \t/+&" if spaced else _MARKS)
 
 
 def _is_set(value: Any) -> bool:
@@ -74,16 +87,22 @@ class LabelSetReader(RowReader):
     "Reads a text or a pair, and a list of labels."
 
     def find_target(self) -> bool:
-        column, self.places = self.column, 0
+        column, self.places, self.blank_is_no = self.column, 0, False
         self.indicators = indicator_columns(column.rows, self.options.label_column or column.known.get("label_column"))
         if indicators := self.indicators or ([] if self.options.label_column else indicator_columns(column.rows, None)):
             self.indicators = self.classes = indicators
             column.found["label_column"] = ",".join(indicators)
+            given = {label_of(value_of(row, name)).lower() for row in column.rows for name in indicators}
+            self.blank_is_no = "" in given and not given & {"0", "false"}
+            self.notes += ["The columns of labels have no 0, so a blank is taken for one."] * self.blank_is_no
             return True
         self.name = column("label_column", "labels", "label", "tags categories category class classes target") or ""
         cells, self.classes = [value_of(row, self.name) for row in column.rows], self.declared.get(self.name)
-        lists = [found for cell in cells if (found := list_in(cell)) is not None]
-        self.has_lists, self.delimiter = bool(lists), _delimiter([value_text(c) for c in cells if list_in(c) is None])
+        lists = [found for cell in cells if (found := _labels_in(cell)) is not None]
+        texts = [value_text(cell).strip() for cell in cells if _labels_in(cell) is None]
+        self.has_lists, self.marks = bool(lists), _delimiters(texts, bool(self.options.multi_label))
+        if used := [repr(mark) for mark in self.marks if any(mark in text for text in texts)]:
+            self.notes.append(f"The labels in a cell are taken to be parted by {' or '.join(used)}.")
         if len({*map(len, lists)}) == 1 and {label_of(v).lower() for some in lists for v in some} <= _YES_OR_NO.keys():
             self.places = len(lists[0]) * (len(lists[0]) > 1)
             self.classes = list(map(str, range(self.places))) or self.classes
@@ -91,7 +110,7 @@ class LabelSetReader(RowReader):
 
     def target(self, row: Row) -> list[str] | None:
         cell = [value_of(row, name) for name in self.indicators] or value_of(row, self.name)
-        items = list_in(cell)
+        items = [label_of(item) or "0" for item in cell] if self.blank_is_no else _labels_in(cell)
         if (self.indicators or self.places) and items is not None and self.classes:
             if len(items) != len(self.classes):
                 raise Unreadable(f"its list of 0 and 1 has {len(items)} places, and the first rows have {self.places}")
@@ -100,6 +119,6 @@ class LabelSetReader(RowReader):
             return [name for name, item in zip(self.classes, items) if _is_set(item)]
         if items is None and self.has_lists and (self.places or not value_text(cell).strip()):
             return None
-        items = re.split(self.delimiter, value_text(cell)) if items is None else items
+        items = re.split(f"[{self.marks}]", value_text(cell)) if items is None else items
         labels = [label for item in items if (label := label_of(item, self.classes))]
         return None if self.missing.intersection(labels) else list(dict.fromkeys(labels))

@@ -198,9 +198,10 @@ class RowStream:
         return reader
 
     def every_row(self, sources: Sequence[Source]) -> Iterator[list[Example]]:
+        reading = Reading(self.options, note=self.examples.notes.append, blank_rows=not self.labelled)
         for source in sources:
             reader = None
-            for chunk in source.chunks(Reading(self.options, note=self.examples.notes.append)):
+            for chunk in source.chunks(reading):
                 reader, rows = reader or self._opened(chunk), iter(chunk.rows())
                 while some := [_example(reader, chunk, *row, self.options.on_error) for row in islice(rows, PIECE)]:
                     some = some if self.options.clean == "none" else _cleaned(some, self.options.clean)

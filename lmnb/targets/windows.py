@@ -7,6 +7,7 @@ __all__ = ['Words', 'words_of', 'windows', 'encode_words', 'encode_tags']
 
 # %% ../../nbs/targets/06_windows.ipynb #3c852ae0
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
@@ -34,12 +35,17 @@ def _spans(row: Example) -> list[tuple[int, int]]:
     return [(end - 1 - len(word), end - 1) for word, end in zip(row.parts, accumulate(len(w) + 1 for w in row.parts))]
 
 
+def _stands_alone(character: str) -> bool:
+    return unicodedata.category(character)[0] == "P" or unicodedata.name(character, "").startswith("CJK")
+
+
 def _own_spans(text: str, numbers: list[int], offsets: list[tuple[int, int]]) -> list[tuple[int, int]]:
     "The words of `text`, given the number of the word that the tokenizer counts each token to."
-    found: dict[int, tuple[int, int]] = {}
-    for number, (start, end) in zip(numbers, offsets):
-        found[number] = found.get(number, (start,))[0], end
-    return [(end - len(text[start:end].lstrip()), end) for start, end in found.values() if text[start:end].strip()]
+    found: list[tuple[int, int]] = []
+    for number, before, (start, end) in zip(numbers, [None, *numbers], offsets):
+        same = number == before and (start < found[-1][1] or not any(map(_stands_alone, text[start - 1 : start + 1])))
+        found.append((found.pop()[0] if same else start, end))
+    return [(end - len(text[start:end].lstrip()), end) for start, end in found if text[start:end].strip()]
 
 # %% ../../nbs/targets/06_windows.ipynb #c0a4cdb2
 def _aligned(ids: list[int], owners: np.ndarray, spans: list[tuple[int, int]], tokenizer: Tokenizer) -> Words:

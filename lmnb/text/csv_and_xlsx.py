@@ -19,7 +19,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, islice, tee
 from typing import Any, NamedTuple
 
 from ..errors import LmnbError, first_line, suggest
@@ -122,6 +122,17 @@ def _named_rows(
         else:
             yield line, dict(zip(names, cells))
 
+# %% ../../nbs/text/15_csv_and_xlsx.ipynb #4621db28
+def _with_blanks(grid: Grid, width: int, ragged: bool = False) -> Iterator[tuple[int, Cells | Broken]]:
+    held: list[int] = []  # the empty lines since the last row
+    for line, cells in grid:
+        if isinstance(cells, Broken) or filled(cells) or (len(cells) >= width and not ragged):
+            yield from ((empty, [""] * width) for empty in held)
+            yield line, cells
+            held = []
+        elif ragged or width == 1:
+            held.append(line)
+
 # %% ../../nbs/text/15_csv_and_xlsx.ipynb #af3bd701
 def said_once(note: Callable[[str], None]) -> Callable[[str], None]:
     "A `note` that passes over any message that differs from an earlier one only in its numbers."
@@ -135,12 +146,19 @@ def said_once(note: Callable[[str], None]) -> Callable[[str], None]:
     return once
 
 
+def _first_rows(grid: Grid) -> tuple[list[tuple[int, Cells | Broken]], Grid]:
+    "The first rows of `grid` that are not blank, and all of `grid`."
+    ahead, whole = tee(grid)
+    return list(islice(_with_content(ahead), 200)), whole
+
+
 def grid_rows(source: str, grid: Grid, reading: Reading, ragged: bool = False) -> NumberedRows:
     "The rows under the header of `grid`. A `ragged` grid, such as a sheet, leaves out a row's last empty cells."
-    grid = _with_content(grid)
-    top = list(islice(grid, 200))
+    top, grid = _first_rows(grid)
     names, needed, start = _header(source, top, reading)
-    yield from _named_rows(source, chain(top[start:], grid), names, needed, said_once(reading.note), ragged)
+    body = (row for row in grid if not start or row[0] > top[start - 1][0])
+    kept = _with_blanks(body, len(names), ragged) if reading.blank_rows and names else _with_content(body)
+    yield from _named_rows(source, kept, names, needed, said_once(reading.note), ragged)
 
 # %% ../../nbs/text/15_csv_and_xlsx.ipynb #10fd8edc
 def _line_groups(text: str) -> Iterator[Iterable[str]]:
@@ -346,6 +364,7 @@ class CsvTable(NamedTuple):
     needed: int = 0
     line: int = 1
     offset: int = 0
+    blank_rows: bool = False
 
     def records(self, lines: Iterator[str], first: int, note: Callable[[str], None]) -> Grid:
         def joined(number: int, taken: list[str], width: int) -> None:
@@ -359,7 +378,9 @@ class CsvTable(NamedTuple):
 
     def rows(self, lines: Iterator[str], first: int, note: Callable[[str], None]) -> NumberedRows:
         "The rows in some `lines` under the header, the first of which has the number `first`."
-        return _named_rows(self.source, _with_content(self.records(lines, first, note)), self.names, self.needed, note)
+        records = self.records(lines, first, note)
+        kept = _with_blanks(records, len(self.names)) if self.blank_rows and self.names else _with_content(records)
+        return _named_rows(self.source, kept, self.names, self.needed, note)
 
 # %% ../../nbs/text/15_csv_and_xlsx.ipynb #7bd51398
 def _judged(source: str, sample: str, reading: Reading, likely: str) -> CsvTable:
@@ -369,7 +390,7 @@ def _judged(source: str, sample: str, reading: Reading, likely: str) -> CsvTable
             f'The quotes in {source} were read as plain characters. If they enclose cells, pass quoting="csv".'
         )
     by_writer = '""' in sample or bool(re.search(r'"(?:(?<![^\n]")[^"\n]*"|[^"\n]*"\r?$)', sample, re.M))
-    return CsvTable(source, dialect, guessed, by_writer)
+    return CsvTable(source, dialect, guessed, by_writer, blank_rows=reading.blank_rows)
 
 # %% ../../nbs/text/15_csv_and_xlsx.ipynb #c2a17cc8
 def open_table(
@@ -386,9 +407,10 @@ def open_table(
 
     hints = int(bool(re.match(r"sep=.\r?\n", sample)))
     records = table.records(islice(lines(), hints, None), 1 + hints, reading.note)
-    top = list(islice(_with_content(islice(records, reading.skipped_rows, None)), 200))
+    top, grid = _first_rows(islice(records, reading.skipped_rows, None))
     names, needed, start = _header(source, top, reading)
-    line = top[start][0] if top[start:] else len(seen) + 1
+    after = (row for row in grid if not start or row[0] > top[start - 1][0]) if reading.blank_rows else top[start:]
+    line = next((number for number, _ in after), 0) or len(seen) + 1
     offset = sum(len(found[0]) for found in islice(re.finditer(rb"[^\r\n]*(?:\r\n?|\n|\Z)", seen), line - 1))
     return table._replace(names=names, needed=needed, line=line, offset=offset), chain([bytes(seen[offset:])], pieces)
 

@@ -198,4 +198,8 @@ def delimited_chunks(source: str, blocks: Iterable[bytes], reading: Reading, lik
     "The chunks of a CSV or TSV file. Its delimiter is taken to be `likely`, unless it shows otherwise."
     reading = replace(reading, note=said_once(reading.note))
     table, pieces = open_table(source, blocks, reading, likely)
-    yield from table_chunks(table, table.line, pieces, reading)
+    if reading.blank_rows:  # whether an empty line is a row depends on what follows, which may be in another chunk
+        lines = chain.from_iterable(map(decoded_lines, pieces))
+        yield from in_chunks(source, table.rows(lines, table.line, reading.note), reading.size)
+    else:
+        yield from table_chunks(table, table.line, pieces, reading)

@@ -157,6 +157,7 @@ class Reading:
     note: Callable[[str], None] = lambda message: None
     delimiter: str | None = None  # of a table, if a dataset card states it
     skipped_rows: int = 0  # at the top of a table, likewise
+    blank_rows: bool = False  # whether to keep the rows of a table that have nothing in them
 
 # %% ../../nbs/text/01_documents.ipynb #27aa8ebf
 def match_column(name: str, columns: Iterable[str]) -> str | None:

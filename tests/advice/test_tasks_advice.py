@@ -142,7 +142,7 @@ def test_a_model_without_answers(small):
 
 def test_what_generate_needs(monkeypatch):
     run = trained("completion")
-    for prompts in (None, [1], [{"content": "a"}], pd.DataFrame({"prompt": ["a"]})):
+    for prompts in (None, "\ud83d", [1], [{"content": "a"}], pd.DataFrame({"prompt": ["a"]})):
         with refused("prompts must be a text"):
             lmnb.generate(run, prompts)
     with refused("top_p is for drawing tokens"):
@@ -151,3 +151,24 @@ def test_what_generate_needs(monkeypatch):
     monkeypatch.setattr(GPT2LMHeadModel, "prepare_inputs_for_generation", lambda self: None)
     with refused("transformers cannot write with this "):
         lmnb.generate(run, "a")
+
+
+def test_a_word_on_each_row():
+    table = pd.DataFrame({"sentence": [n // 3 for n in range(30)], "words": "Ab", "tags": ["O", "B-N"] * 15})
+    with refused("Each row has a single word"):
+        prepared(table, objective="tag")
+    assert prepared(table.groupby("sentence").agg(list), objective="tag", val_fraction=0)
+
+
+@pytest.mark.parametrize("task", ["tags", "number", "completion"])
+def test_pairs_for_a_model_of_single_texts(task):
+    with refused("A tuple of two is a pair of texts"):
+        lmnb.predict(run := trained(task), [("a", "b")])
+    assert len(lmnb.predict(run, [["a", "b"]] if task == "tags" else ["a"])) == 1
+
+
+def test_hidden_scores_and_another_scheme_of_tags():
+    with refused("has both an input and a target"):
+        lmnb.evaluate(trained("number"), frame("number", score=-1))
+    single = [[tag.replace("I-", "E-") for tag in row["ner_tags"]] for row in rows_for("tags")]
+    assert "count as missed" not in str(lmnb.evaluate(trained("tags"), frame("tags", ner_tags=single))["notes"])
