@@ -89,7 +89,7 @@ def test_an_unfinished_run_keeps_its_data_when_that_would_be_prepared_otherwise(
         train(out="edited", max_minutes=1e-9)
 
     with monkeypatch.context() as patch:
-        patch.setattr("lmnb.training.setup.find_data", lambda *_: pytest.fail("the data was prepared again"))
+        patch.setattr("lmnb.training.setup.find_any", lambda *_: pytest.fail("the data was prepared again"))
         resumed = train(out=out)
     assert resumed.path == stopped.path and weights(resumed) == weights(whole)
 

@@ -119,7 +119,7 @@ def test_a_classifier_from_the_hub_agrees_with_its_pipeline():
         0.75,
         approx((2 / 3 + 0.8) / 2),
     )
-    assert found.hardest.rows[0]["text"] == "[CLS] i loved it. [SEP]"
+    assert found.hardest.rows[0]["text"] == "I loved it."
     assert "worse than the 0.69315 of a uniform guess" in found["notes"][0]
     assert found["notes"][-1] == "Not scored: 1 row, no label."
 

@@ -69,9 +69,10 @@ def test_spellings_of_one_label_are_one_class_in_every_split():
 
 
 @pytest.mark.parametrize("both", ["a,b", "b|a", "b; a", "a b", "['a', 'b']", "['a' 'b']", ["a", "b"], "{'a', 'b'}"])
-def test_several_labels_are_refused_however_they_are_written(both):
+def test_several_labels_are_found_however_they_are_written(both):
+    assert prepared(data := table(["a", "b", both] * 2)).record["labels"] == ["a", "b"]
     with pytest.raises(LmnbError, match="several labels in 2 rows"):
-        prepared(table(["a", "b", both] * 2))
+        prepared(data, multi_label=False)
 
 
 def test_a_list_of_one_label_is_that_label():

@@ -117,7 +117,7 @@ def test_a_folder_is_replaced_only_on_request(reviews):
     [
         ([{"text": "a", "stars": 1}], {}, "no column of labels.*label_column"),
         ([{"text": "a", "label": "x"}] * 2, {}, "nothing to learn"),
-        ([{"text": "a", "label": [1, 2]}], {}, "one label a row"),
+        ([{"text": "a", "label": [1, 2]}], {"multi_label": False}, "several labels in 1 row"),
         (ROWS, {"label_names": "a,b,c"}, "already have names"),
         ([{"text": "a", "label": n} for n in range(3)], {"label_names": "a,b"}, "label_names has 2 names"),
         (ROWS, {"test_data": pd.DataFrame({"text": ["a"], "label": ["god"]})}, "'god', which train lacks"),

@@ -36,7 +36,8 @@ def test_the_train_notebook_is_a_report_and_its_model_needs_no_lmnb(jsonl):
 
     again = papermill("03_train.ipynb", **options, lr=0.0005)
     assert "Reusing the finished run" in again.stderr
-    assert outputs()[-8:] == shown[-8:]
+    # A busy machine splits printed text into more outputs, so only the displays are compared.
+    assert [out for out in outputs() if "data" in out][-7:] == [out for out in shown if "data" in out][-7:]
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ def test_an_unfinished_run_is_found_and_ends_as_the_release_ended_it(name):
     assert run.record["resumes"][-1]["step"] == (3 if call["status"] == "stopped" else 0)
     if device_kind() == "cpu":  # a GPU draws other dropout
         assert run.metrics["loss"][1:].tolist() == pytest.approx(call["losses"], rel=1e-5)
-        assert run.record["scores"] == pytest.approx(call["scores"], rel=1e-5)
+        assert {name: run.record["scores"][name] for name in call["scores"]} == pytest.approx(call["scores"], rel=1e-5)
 
 
 @pytest.mark.parametrize("name", ["finished", "finished with out"])

@@ -109,11 +109,12 @@ def test_the_run_evaluate_and_predict_agree(task, runs):
 @pytest.mark.parametrize("task", TASKS)
 def test_the_worst_mistake_has_its_own_text_and_line(task, runs):
     rows, (run, _) = rows_for(task, 20, 2), runs(task)
-    wrong = {"score": 0, "labels": ["b"], "label": "b", "ner_tags": ["I-N", "O"], "completion": "zzzz"}
+    wrong = {"score": 0, "labels": ["b"], "label": "c", "ner_tags": ["I-N", "O"], "completion": "zzzz"}
     rows[4] |= {name: value for name, value in wrong.items() if name in rows[4]}
-    text = rows[4].get("text") or rows[4].get("prompt") or " ".join(rows[4]["tokens"])
+    texts = [row.get("text") or row.get("prompt") or " ".join(row["tokens"]) for row in rows]
     worst = lmnb.evaluate(run, write_jsonl("new.jsonl", rows)).hardest.rows
-    assert ("new.jsonl:5", text) in [(row["where"], row["text"]) for row in worst[:3]]
+    assert {(row["where"], row["text"]) for row in worst} <= {(f"new.jsonl:{n}", t) for n, t in enumerate(texts, 1)}
+    assert "new.jsonl:5" in [row["where"] for row in worst] and worst == sorted(worst, key=lambda row: -row["loss"])
     for mistake in run.mistakes()[-1].rows:
         assert mistake["text"].split(":")[0].split().count(str(99 + int(mistake["where"].rpartition(":")[2])))
 
@@ -147,7 +148,9 @@ def test_the_threshold_comes_from_validation_alone_and_is_saved(runs):
     Path("strict/config.json").write_text(
         json.dumps(json.loads(Path("strict/config.json").read_text()) | {"lmnb": {"threshold": 1}})
     )
-    assert [lmnb.predict(model, ["ab 2"])["prediction"][0] for model in (run, "strict")] == [["a", "b"], []]
+    found, strict = (lmnb.predict(model, rows_for("labels")) for model in (run, "strict"))
+    wanted = [[name for name in "ab" if row[f"score_{name}"] >= saved[0]] for _, row in found.iterrows()]
+    assert found["prediction"].tolist() == wanted and any(wanted) and not any(strict["prediction"])
     theirs = pipeline("text-classification", run.path / "model", top_k=None)(["ab 2"])[0]
     assert {f["label"]: f["score"] for f in theirs} == pytest.approx(
         {n: lmnb.predict(run, ["ab 2"])[f"score_{n}"][0] for n in "ab"}

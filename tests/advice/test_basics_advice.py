@@ -130,7 +130,7 @@ def test_a_notebook_that_differs_from_its_module():
 def test_the_command_s_words():
     with refused(" has no option ", 'Did you mean "--epochs"'):
         _parse(["train", "--epoch", "2"])
-    with refused("and --data is given too", '"2" has no flag'):
+    with refused('" has no flag, and ', '"2" has no flag, and --data is given too'):
         _parse(["train", "gpt2", "2", "--data", "a.txt"])
     with refused('" has no flag, but ', "--model is given too") as caught:
         _parse(["train", "a.txt", "--model", "gpt2"])

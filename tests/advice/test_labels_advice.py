@@ -78,7 +78,8 @@ def test_scores():
 def test_several_labels():
     data, test = table(["a", "b", "a,b"] * 3), table([["a", "b"], "a"], start=20)
     with refused("There are several labels in"):
-        prepared(data)
+        prepared(data, multi_label=False)
+    assert labels(data, multi_label=True) == ["a", "b"]
     assert labels(data, on_error="skip") == ["a", "b"] and len(labels(data, exact_labels=True)) == 3
     with refused("There are several labels in"):
         prepared(table(["a", "b"]), test_data=test)
@@ -89,7 +90,7 @@ def test_the_wrong_column_of_labels():
     data = table(TWO * 3, id=range(60), year=2020)
     with refused("so they are not classes"):
         prepared(data, label_column="id")
-    with refused("so there is nothing to learn"):
+    with refused("Every training row has the label "):
         prepared(data, label_column="year")
     with refused("No training row is left"):
         prepared(data.assign(empty=None), label_column="empty")
