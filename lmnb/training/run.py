@@ -157,7 +157,7 @@ def _score_table(record: RunRecord, first: dict[str, Any]) -> Table:
     rows = [
         row | {name: found.get(str(row[""])) for name, found in record.get("baselines", {}).items()} for row in rows
     ]
-    intervals = record["examples"].get("intervals", {})
+    intervals = record.get("examples", {}).get("intervals", {})
     for row in rows if intervals else []:
         row["95% interval of after"] = " to ".join(map(as_text, intervals.get(row[""], [])))
     reason = "has no validation text" if record["status"] == "finished" else "is not finished"
