@@ -2853,6 +2853,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                        'lmnb.targets.building._settled': ('targets/building.html#_settled', 'lmnb/targets/building.py'),
                                        'lmnb.targets.building._table': ('targets/building.html#_table', 'lmnb/targets/building.py'),
                                        'lmnb.targets.building._tables': ('targets/building.html#_tables', 'lmnb/targets/building.py'),
+                                       'lmnb.targets.building._total_notes': ( 'targets/building.html#_total_notes',
+                                                                               'lmnb/targets/building.py'),
                                        'lmnb.targets.building._written': ('targets/building.html#_written', 'lmnb/targets/building.py'),
                                        'lmnb.targets.building.all_text': ('targets/building.html#all_text', 'lmnb/targets/building.py'),
                                        'lmnb.targets.building.stored_examples': ( 'targets/building.html#stored_examples',

@@ -267,3 +267,9 @@ def test_a_column_that_a_prompt_may_need_is_pointed_out():
 def test_plain_text_is_divided_at_punctuation_by_every_tokenizer(tokenizer):
     (words,) = words_of([example(text := "From Kyiv, to Lviv.")], tokenizer)
     assert [text[start:end] for start, end in words.spans] == ["From", "Kyiv", ",", "to", "Lviv", "."]
+
+
+def test_a_total_under_the_numbers_is_pointed_out():
+    frame = pd.DataFrame({"text": [*"abcde", "Разом"], "score": [1, 2, 3, 4, 5, 15]})
+    notes = [said(prepared(rows, objective="regress", val_fraction=0)) for rows in (frame, frame[:-1])]
+    assert ["is the sum of all the others" in found for found in notes] == [True, False]

@@ -241,6 +241,15 @@ def _cut_notes(request: TaskRequest, rows: Rows, counts: dict[str, int]) -> list
     return notes
 
 # %% ../../nbs/targets/09_building.ipynb #f89c6e11
+def _total_notes(rows: Rows) -> list[str]:
+    total, last = 0.0, None
+    for last in rows:
+        total += last.target
+    if last is None or len(rows) < 5 or abs(last.target) <= 1 or not np.isclose(total, 2 * last.target, rtol=1e-4):
+        return []
+    return [f"The number at {last.where} is the sum of all the others. If that row is a total, delete it."]
+
+
 def _read(request: TaskRequest, scratch: str) -> tuple[dict[str, Examples], dict[str, str]]:
     "The examples of each input, and the columns of the training rows."
     read, known = {}, dict[str, str]()
@@ -255,6 +264,7 @@ def _read(request: TaskRequest, scratch: str) -> tuple[dict[str, Examples], dict
 
 def _build(request: TaskRequest, scratch: str, drafts: ExitStack) -> list[str]:
     read, columns = _read(request, scratch)
+    read["train"].notes += _total_notes(read["train"].rows) if request.target == "number" else []
     require_alike(read)
     if request.target == "tags":
         _require_sentences(read["train"].rows)

@@ -25,12 +25,22 @@ _NO_NUMBER = re.compile(r"[-+]?(nan|inf(inity)?|∞)|#(div/0!|value!|num!|ref!)|
 _COMMA, _THOUSANDS = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?"), re.compile(r"[-+]?[1-9]\d{0,2}[,.]\d{3}")
 
 
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,.' ])\d{3}(?:\1\d{3})*(?:(?!\1)[,.]\d+)?")
+_PLAIN = str.maketrans("−－．，’\xa0\u202f", "--.,'  ")
+
+
 def number_of(value: Any, decimal_comma: bool = False) -> float | None:
     "The number in a cell, or None if it has none."
-    text = value_text(int(value) if isinstance(value, bool) else value).strip().replace("−", "-")
+    text = value_text(int(value) if isinstance(value, bool) else value).strip().translate(_PLAIN)
+    if not (doubtful := _THOUSANDS.fullmatch(text)) and (grouped := _GROUPED.fullmatch(text)):
+        text = text.replace(grouped[1], "").replace(",", ".")
     if _NO_NUMBER.fullmatch(text) or (text in MARKS and not NUMBER.fullmatch(text)):
         return None
-    if isinstance(value, str) and _THOUSANDS.fullmatch(text) and decimal_comma != ("," in text):
+    if (
+        isinstance(value, str)
+        and _THOUSANDS.fullmatch(value.strip().translate(_PLAIN))
+        and decimal_comma != ("," in text)
+    ):
         raise Unreadable(f'"{text}" may be a decimal or have a mark for thousands; save the column without such marks')
     try:
         number = float(text.replace(",", ".") if _COMMA.fullmatch(text) and not isinstance(value, list) else text)
