@@ -36,11 +36,7 @@ def number_of(value: Any, decimal_comma: bool = False) -> float | None:
         text = text.replace(grouped[1], "").replace(",", ".")
     if _NO_NUMBER.fullmatch(text) or (text in MARKS and not NUMBER.fullmatch(text)):
         return None
-    if (
-        isinstance(value, str)
-        and _THOUSANDS.fullmatch(value.strip().translate(_PLAIN))
-        and decimal_comma != ("," in text)
-    ):
+    if isinstance(value, str) and doubtful and decimal_comma != ("," in text):
         raise Unreadable(f'"{text}" may be a decimal or have a mark for thousands; save the column without such marks')
     try:
         number = float(text.replace(",", ".") if _COMMA.fullmatch(text) and not isinstance(value, list) else text)
