@@ -123,7 +123,10 @@ def _settings(
     if (options.stride or 0) > size:
         raise LmnbError(f"stride {options.stride:,} would skip tokens: block_size is {size:,}. Pass {size} or less.")
     by_logits = max(1, (1 << 26) // (size * vocabulary_size(config)))  # rows whose logits take 256 MB
-    rows = min(fitting_rows(64, size, config), by_logits if objective.target_kind() == "tokens" else 64)
+    by_token = objective.target_kind() == "tokens"
+    rows = (
+        min(fitting_rows(64, size, config), by_logits) if by_token else fitting_rows(64, size, config, training=False)
+    )
     return ObjectiveSettings(
         block_size=size,
         packing=options.packing or (trained["packing"] if "packing" in objective.evaluation_options else "stream"),

@@ -84,11 +84,12 @@ def precision_here(asked: str, started: str | None = None) -> str:
     return choose_precision(asked, *machine)
 
 # %% ../../nbs/training/02_devices.ipynb #58eabf95
-def fitting_rows(batch_size: int, block_size: int, config: Any) -> int:
+def fitting_rows(batch_size: int, block_size: int, config: Any, training: bool = True) -> int:
     "The rows of a batch to put through the model at once."
     config = config.get_text_config() if hasattr(config, "text_config") else config
     budget = torch.cuda.get_device_properties(0).total_memory / 2 if device_kind() == "cuda" else 2**30
-    row = 100 * block_size * getattr(config, "num_hidden_layers", 12) * getattr(config, "hidden_size", 768)
+    layers, width = getattr(config, "num_hidden_layers", 12), getattr(config, "hidden_size", 768)
+    row = block_size * width * (100 * layers if training else 100 + 8 * layers)
     passes = -(-batch_size // max(1, int(budget // max(1, row))))
     return -(-batch_size // passes)
 
