@@ -14,10 +14,12 @@ from scipy.stats import pearsonr, spearmanr
 from sklearn.metrics import f1_score, matthews_corrcoef
 from sklearn.preprocessing import MultiLabelBinarizer
 from task_helpers import TASKS, chat, chat_tokenizer, job, rows_for, trained
-from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, pipeline
+from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoTokenizer, pipeline
 
 import lmnb
+from lmnb.objectives import objective as objectives
 from lmnb.objectives.objective import on_device
+from lmnb.objectives.several_labels import MultiLabel
 from lmnb.scores.entities import entities
 
 NEW = [task for task in TASKS if task != "label"]
@@ -226,3 +228,14 @@ def test_a_published_tagger_finds_the_entities_of_its_pipeline(corpora):
     assert [[(e["type"], e["start"], e["end"]) for e in found] for found in ours] == [
         [(e["entity_group"], e["start"], e["end"]) for e in found] for found in theirs
     ]
+
+
+def test_an_objective_of_ones_own_for_several_labels_takes_no_single_labels(monkeypatch):
+    monkeypatch.setattr(objectives, "OBJECTIVES", {})
+
+    class Own(MultiLabel):
+        name = "classify"
+
+    config = AutoConfig.for_model("bert")
+    assert objectives.for_target("labels", config, "bert") is Own
+    assert objectives.for_target("label", config, "bert").target_kind() == "label"

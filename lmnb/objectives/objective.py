@@ -219,7 +219,7 @@ def natural_objective(config: Any, labelled: bool = False) -> str:
 # %% ../../nbs/objectives/01_objective.ipynb #4915a36b
 def _is_form(objective: type[Objective]) -> bool:
     "Whether it is reached only through its data, since another has its name."
-    return is_built_in(objective) and objective.target_kind() == "labels"
+    return (objective.name, objective.target_kind()) == ("classify", "labels")
 
 
 def objective_named(name: str, config: Any, model: str) -> type[Objective]:
@@ -246,7 +246,7 @@ def remembered(config: Any) -> dict[str, Any]:
 
 
 def for_target(target: Target, config: Any, model: str) -> type[Objective]:
-    "lmnb's own objective for this kind of `target`, in a model with this `config`."
+    "The objective for this kind of `target`, in a model with this `config`."
     chosen = next(objective for objective in built_in_objectives() if objective.target_kind() == target)
     named = objective_named(chosen.name, config, model)
-    return chosen if _is_form(chosen) else named
+    return [chosen, *filter(_is_form, OBJECTIVES.values())][-1] if _is_form(chosen) else named

@@ -68,7 +68,7 @@ class Predictor(ABC):
     met: Counter[str] = field(default_factory=Counter)  # the tokens so far, and the unknown ones among them
 
     def __init_subclass__(cls) -> None:
-        _PREDICTORS.update(dict.fromkeys(cls.targets, cls))
+        _PREDICTORS.update(dict.fromkeys(vars(cls).get("targets", ()), cls))
 
     def __post_init__(self) -> None:
         config = self.model.config
