@@ -285,7 +285,7 @@ def test_rows_that_a_model_cannot_be_scored_on(text):
         lmnb.evaluate(model)
     with refused("has no row with both a text and a label"):
         lmnb.evaluate(model, data.assign(label=None, gold=TWO))
-    with refused("does not choose one class a row"):
+    with pytest.raises(lmnb.LmnbError, match="row 1: 'bad' is not a number"):  # a head of one output predicts numbers
         lmnb.evaluate(classifier(["score"], "regressor"), data)
     assert lmnb.evaluate(model, data.assign(label=None, gold=TWO), label_column="gold")["rows"] == 20
 
