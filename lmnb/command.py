@@ -64,7 +64,8 @@ def _flag(name: str) -> str:
 def _add_flag(group: Any, spec: Field) -> None:
     help = spec.metadata["help"] + ("" if spec.default is None else f" (default: {spec.default})")
     switch = bool in members(spec.type)
-    nargs = "?" if switch else "+" if spec.name.endswith(("data", "exclude", "runs", "seeds", "prompts")) else None
+    several = spec.name.endswith(("data", "exclude", "runs", "seeds", "prompts")) or spec.name == "save"
+    nargs = "?" if switch else "+" if several else None
     const = "true" if switch else None
     group.add_argument(_flag(spec.name), nargs=nargs, const=const, metavar="X", help=help.replace("%", "%%"))
 
@@ -122,13 +123,15 @@ def _print(command: str, result: Any) -> None:
     if command == "evaluate":
         print(result.summary(), file=sys.stderr)
         print(json.dumps(result, indent=1, allow_nan=False))
-    elif command in ("sweep", "compare"):
+    elif command in ("sweep", "compare") and hasattr(result, "best"):
         print(result.scores())
+        if len(result.groups) > 1:
+            print(f"\n{result.differences()}\n\nThe best by {result.ranked_by} is {shown(result.best)}.")
     elif command == "generate":
         print(*map(as_text, result), sep="\n\n")
     elif command == "predict":
         print(shown(result) if isinstance(result, Path) else _json_lines(result))
-    elif command == "preview":
+    elif command in ("preview", "sweep") or (command == "train" and not hasattr(result, "path")):  # or a dry run
         print(result)
     elif command.startswith(("prepare", "train-", "export")):  # the others end by saying this themselves
         if command == "prepare" and (sheet := result.datasheet()).facts["thresholds"]:

@@ -8,13 +8,14 @@ __all__ = ['Format', 'TokenizerKind', 'Interval', 'Packing', 'Precision', 'USUAL
            'TrainTokenizerOptions', 'TokenizeOptions', 'LabelOptions', 'LabelledOptions', 'DatasetOptions',
            'RunningOptions', 'AdaptOptions', 'FitOptions', 'DataOptions', 'TrainOptions', 'ReproduceOptions',
            'FetchOptions', 'ScoringOptions', 'EvaluateOptions', 'UseOptions', 'PredictOptions', 'GenerateOptions',
-           'CompareOptions', 'SweepOptions', 'StudyOptions', 'grouped']
+           'ReportOptions', 'CompareOptions', 'SweepOptions', 'StudyOptions', 'grouped']
 
 # %% ../nbs/basics/15_options.ipynb #7cb00b97
 from dataclasses import Field, dataclass
+from functools import partial
 from typing import Any, Literal
 
-from .compound_options import parse_clean, parse_keep, parse_language, parse_quality
+from .compound_options import parse_clean, parse_fields, parse_keep, parse_language, parse_quality
 from .config import Options, option, place
 
 # %% ../nbs/basics/15_options.ipynb #e2cb0752
@@ -203,6 +204,7 @@ class LabelOptions(Options):
     label_names: str | None = option(None, "Names for the labels 0, 1, and so on, such as negative,positive")
     test_data: Any = option(None, "Labelled rows to test on, in any form that data takes", identity=False)
     subset: int | None = option(None, "Keep only this many rows of each split, test included", "[1, inf)")
+    train_rows: int | None = option(None, "Keep only this many training rows, and all held-out ones", "[1, inf)")
 
 # %% ../nbs/basics/15_options.ipynb #4cd5797b
 @dataclass(frozen=True, kw_only=True)
@@ -249,6 +251,12 @@ class RunningOptions(Options):
     )
     gradient_checkpointing: bool = option(False, "Save memory by computing activations twice", identity=False)
     eval_every: Interval = option("epoch", "Steps between evaluations, or epoch", "[1, inf)", identity=False)
+    eval_tokens: int | None = option(
+        None,
+        "Most tokens that each evaluation during training reads; the final scores read all",
+        "[1, inf)",
+        identity=False,
+    )
     save_every: Interval = option(500, "Steps between checkpoints, or epoch", "[1, inf)", identity=False)
     save_minutes: float = option(
         30.0, "Also save a checkpoint when this many minutes have passed", "(0, inf)", identity=False
@@ -296,6 +304,14 @@ class FitOptions(AdaptOptions, RunningOptions):
         "auto", "The task: auto, mlm, rtd, causal, denoise, classify, regress, tag, complete or file.py:Class"
     )
     weights: Literal["auto", "pretrained", "scratch"] = option("auto", "Where to start: auto, pretrained or scratch")
+    config: dict | None = option(
+        None, 'Changes to the architecture, such as {"num_hidden_layers": 3}', parse=partial(parse_fields, "config")
+    )
+    objective_options: dict | None = option(
+        None,
+        "Arguments for the constructor of your own objective, by name",
+        parse=partial(parse_fields, "objective_options"),
+    )
     block_size: int = option(128, "Tokens in a row, framing included", "[2, inf)")
     packing: Packing = option(
         "stream", "Fill rows from one stream, or with whole documents that cannot attend to each other"
@@ -303,6 +319,12 @@ class FitOptions(AdaptOptions, RunningOptions):
     batch_size: int = option(32, "Rows in an optimizer step", "[1, inf)")
     epochs: float = option(1.0, "Passes over the training data", "(0, inf)")
     max_steps: int | None = option(None, "Train for exactly this many steps, whatever epochs says", "[1, inf)")
+    continue_from: str | None = option(
+        None, "Run or checkpoint to go on from, with its data, settings and optimizer; max_steps is the total"
+    )
+    final: Literal["last", "best"] = option("last", "Weights to save and test: those of the last or the best step")
+    best_by: str = option("val_loss", "Validation score that says which step is best", identity=False)
+    patience: int | None = option(None, "Stop after this many evaluations in a row without a new best", "[1, inf)")
     drop_last: bool = option(False, "Drop the stream's last, short block instead of padding it")
     mask_rate: float | None = option(
         None, "Share of tokens to hide; by default the preset's or the objective's", "(0, 1]"
@@ -360,6 +382,9 @@ class TrainOptions(FitOptions, DataOptions):
     common = "model data tokenizer out objective epochs max_steps batch_size block_size lr"
     model: str = option("bert-mini", "Preset, Hub id, model folder, config file or earlier run")
     out: str | None = place("Folder of the run; by default named after its identity")
+    dry_run: bool = option(
+        False, "Show what would be trained, with its time, memory and disk, and write no run", identity=False
+    )
 
 # %% ../nbs/basics/15_options.ipynb #fd508a32
 @dataclass(frozen=True, kw_only=True)
@@ -376,6 +401,8 @@ class ReproduceOptions(Options):
     keep: Any = option(None, "The run's own filter, if it was a function in memory")
     clean: Any = option(None, "The run's cleaning steps, if one was a function in memory")
     objective: Any = option(None, "The run's own objective, if it was a class in memory")
+    model: str | None = option(None, "Where the model or config file that the run began with is now, if it has moved")
+    continue_from: str | None = option(None, "The same for the run that it continued")
 
 # %% ../nbs/basics/15_options.ipynb #9c1b2bb8
 @dataclass(frozen=True, kw_only=True)
@@ -477,21 +504,37 @@ class GenerateOptions(UseOptions):
 
 # %% ../nbs/basics/15_options.ipynb #0a802bd5
 @dataclass(frozen=True, kw_only=True)
-class CompareOptions(ScoringOptions):
-    "Put runs side by side."
+class ReportOptions(Options):
+    "How a comparison is reported."
 
-    common = "runs data"
-    runs: Any = option(None, "Runs: a list, a glob or a folder of them")
+    baseline: Any = option(
+        None, 'Row that the others are held against: a run, a model or {"lr": 0.001}; by default the first'
+    )
+    save: Any = option(
+        None, "Files to write, by their endings: .tex or .csv for the table, .pdf or .png for the figure"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareOptions(ReportOptions, ScoringOptions):
+    "Put runs and models side by side."
+
+    common = "runs data baseline save"
+    runs: Any = option(None, "Runs, model folders and Hub ids: a list, a glob or a folder of runs")
+    block_size: int | None = option(
+        None, "Tokens of context for all, with data; by default the shortest of theirs", "[2, inf)"
+    )
     data: Any = option(None, "Text or labelled rows to score every run on, in place of its own validation")
 
 # %% ../nbs/basics/15_options.ipynb #2cf99ca2
 @dataclass(frozen=True, kw_only=True)
-class SweepOptions(TrainOptions):
+class SweepOptions(ReportOptions, TrainOptions):
     "Train every combination in a grid of options, and compare the runs."
 
     common = "model data grid seeds out tokenizer epochs max_steps batch_size block_size"
     grid: Any = option(None, 'Options to vary, as in {"lr": [0.001, 0.003]}; or a list of such grids')
     seeds: Any = option(None, "Seeds to run each combination with, such as 0,1,2; by default only seed")
+    parallel: int = option(1, "Runs to train at once, each with its share of the GPUs or cores", "[1, inf)")
     out: str | None = place("Folder to put the runs in; by default the project's")
 
 # %% ../nbs/basics/15_options.ipynb #5055804f
@@ -505,21 +548,24 @@ class StudyOptions(SweepOptions):
 # %% ../nbs/basics/15_options.ipynb #f47220c0
 GROUPS = {
     "Inputs and outputs": "model run runs corpus grid seeds data prompts dtype out dropped corpus_out overwrite plot",
-    "The task": "objective weights block_size packing drop_last mask_rate whole_words shuffle_sentences",
+    "Comparing": "baseline save parallel",
+    "The task": "objective objective_options config weights block_size packing drop_last mask_rate whole_words "
+    "shuffle_sentences",
     "Adapting a pretrained model": "add_tokens embeddings freeze lora",
-    "Length of training": "batch_size epochs max_steps max_minutes seed",
+    "Length of training": "batch_size epochs max_steps max_minutes seed continue_from dry_run",
+    "Choosing the best step": "final best_by patience",
     "Optimizer and schedule": "optimizer lr pretrained_lr momentum weight_decay warmup schedule decay_fraction "
     "max_grad_norm",
     "Scoring": "stride pseudo_tokens group_column data_labels",
     "Writing text": "max_new_tokens temperature top_p",
     "Speed and memory": "precision micro_batch_size gradient_checkpointing devices deterministic tf32 compile "
     "cuda_graphs",
-    "Checkpoints and logging": "eval_every save_every save_minutes keep_checkpoints tracker",
+    "Checkpoints and logging": "eval_every eval_tokens save_every save_minutes keep_checkpoints tracker",
     "Reading files": "text_column format encoding documents quoting columns sheet on_error",
     "Hub datasets": "dataset_config split revision",
     "Held-out data": "val_data val_fraction test_data data_seed",
     "Labelled rows": "label_column pair_column prompt_column completion_column multi_label split_column label_names "
-    "missing_labels exact_labels max_length subset train_dir validation_dir test_dir",
+    "missing_labels exact_labels max_length subset train_rows train_dir validation_dir test_dir",
     "Tokenizing": "tokenizer kind compare vocab_size sample_mb separator add_special_tokens special_tokens "
     "allow_unknown",
     "Cleaning and filtering": "clean line_repeats language language_threshold quality keep metadata min_tokens "

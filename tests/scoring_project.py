@@ -11,7 +11,7 @@ from helpers import model_file, write_jsonl
 from safetensors.torch import load_file, save_file
 
 import lmnb
-from lmnb.analysis.sweeps import _recipe
+from lmnb.analysis.trials import _recipe
 
 WORDS = ["the", "a", "old", "red", "river", "mill", "baker", "boat", "stone", "carries", "paints", "under", "near"]
 TEXTS = [" ".join(random.Random(number).choices(WORDS, k=12)).capitalize() + "." for number in range(70)]

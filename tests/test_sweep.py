@@ -7,6 +7,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 from helpers import (
     BIN,
@@ -56,12 +57,14 @@ def test_a_grid_over_a_filter_scores_all_runs_on_one_text_that_none_has_read(cau
     comparison = lmnb.sweep(**causal, grid={"max_tokens_per_char": [None, 0.25]})
     (held,) = Path("data/corpora").glob("held-out-*.jsonl")
     assert [list(group.settings) for group in comparison.groups] == [["max_tokens_per_char"]] * 2
-    assert comparison.warnings == []
+    assert [warning for warning in comparison.warnings if "is decided by" not in warning] == []
+    (kept,) = Path("runs").glob("held-out-kept-*.jsonl")
+    assert set(kept.read_text().splitlines()) < set(held.read_text().splitlines())
     for run, loss in zip(comparison.runs, comparison.table["loss"]):
         corpus = lmnb.Corpus(run.record["data"]["path"])
         read = {tuple(corpus.document("train", i)[:-1]) for i in range(len(corpus.lengths()))}
         unseen = {tuple(corpus.tokenizer.encode(json.loads(line)["text"])) for line in held.read_text().splitlines()}
-        assert len(unseen) > 10 and not read & unseen and loss == lmnb.evaluate(run, held)["loss"]
+        assert len(unseen) > 10 and not read & unseen and loss == lmnb.evaluate(run, kept)["loss"]
     assert lmnb.compare("runs").table.equals(comparison.table)
 
 
@@ -88,7 +91,7 @@ def test_ctrl_c_stops_the_sweep_and_its_run(small):
 
 
 def test_without_the_notebooks_a_sweep_runs_the_command(small, monkeypatch):
-    monkeypatch.setattr("lmnb.analysis.sweeps.PACKAGE", Path("lmnb").absolute())
+    monkeypatch.setattr("lmnb.analysis.trials.PACKAGE", Path("lmnb").absolute())
     (run,) = lmnb.sweep(**small, grid={"schedule": ["wsd"]}).runs
     assert run.record["settings"]["schedule"] == "wsd" and not (run.path / "report.ipynb").exists()
 
@@ -122,3 +125,25 @@ def test_scores_that_are_not_comparable_get_a_warning(change, warning, quick):
 def test_an_edited_file_is_other_data_under_the_same_name(quick, texts):
     runs = [lmnb.train(**quick | {"data": write_jsonl("a.jsonl", texts[:count])}) for count in (100, 150)]
     assert len(set(lmnb.compare(runs).table["data"])) == 2
+
+
+@pytest.mark.slow
+def test_a_parallel_sweep_prepares_once_and_survives_a_killed_and_a_failed_trial(quick):
+    options = quick | {"max_steps": 1500, "save_every": 100, "parallel": 2, "grid": '{"lr": [0.01, 0.02, 1e30]}'}
+    sweep = subprocess.Popen(
+        [BIN / "lmnb", "sweep", *flags(options)], env=environment(), stderr=subprocess.PIPE, text=True
+    )
+    while len(list(Path().glob("runs/*/checkpoints"))) < 2:
+        assert sweep.poll() is None
+        time.sleep(0.1)
+    trials = psutil.Process(sweep.pid).children()
+    training = [trial for trial in trials if "papermill" in trial.cmdline()]
+    assert len(training) == 2
+    training[0].children()[0].kill()
+    log = sweep.communicate()[1]
+    assert sweep.returncode == 1 and "was killed" in log and "Training stopped" in log
+    assert len(list(Path("data/corpora").glob("*/manifest.json"))) == 1
+
+    comparison = lmnb.sweep(**options)
+    assert sorted(comparison.table["lr"]) == [0.01, 0.02] and len(comparison.failures) == 1
+    assert [bool(run.record["resumes"]) for run in comparison.runs].count(True) == 1

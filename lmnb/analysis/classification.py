@@ -218,6 +218,7 @@ class _Origins:
 def _numbered_and_sorted(
     chunks: _Chunks, find: LabelFinder, read: Examples, plain: GuessCounts, origins: _Origins
 ) -> Iterator[Arrays]:
+    done = 0
     for arrays, names, texts, places in chunks:
         found = {name: find(name, read.classes) for name in dict.fromkeys(names)}
         for reason, count in Counter(found[name] for name in names if isinstance(found[name], str)).items():
@@ -227,7 +228,9 @@ def _numbered_and_sorted(
         order = np.argsort(arrays["attention_mask"].sum(1), kind="stable")
         order = order[labels[order] >= 0]
         origins.extend([{"where": places[row], "text": clipped(texts[row], 400)} for row in order])
-        yield {name: array[order] for name, array in (arrays | {"labels": labels}).items()}
+        numbers = done + np.cumsum(labels >= 0) - 1  # in the file's order, which is the same under every tokenizer
+        yield {name: array[order] for name, array in (arrays | {"labels": labels, "numbers": numbers}).items()}
+        done += len(order)
 
 # %% ../../nbs/analysis/06_classification.ipynb #95212e4e
 class _SpooledSplit:
@@ -247,8 +250,11 @@ class _SpooledSplit:
 
     def arrays(self, rows: np.ndarray) -> Arrays:
         found = {name: mapped(path, "i4").reshape(len(self), -1)[rows] for name, path in self.files.items()}
-        labels, longest = found.pop("labels")[:, 0], found["attention_mask"].sum(1).max()
+        labels, longest, _ = found.pop("labels")[:, 0], found["attention_mask"].sum(1).max(), found.pop("numbers")
         return {name: array[:, :longest].astype(np.int64) for name, array in found.items()} | {"labels": labels}
+
+    def numbers(self, rows: np.ndarray) -> np.ndarray:
+        return mapped(self.files["numbers"], "i4")[rows]
 
 # %% ../../nbs/analysis/06_classification.ipynb #90263201
 def training_rows(evaluated: EvaluatedModel) -> SavedSplit | None:
@@ -325,11 +331,11 @@ class _Counts:
         self.sums, self.confusion = np.zeros((UNITS, 2 + 3 * len(names))), np.zeros((len(names),) * 2, np.int64)
         self.worst: list[dict[str, Any]] = []
 
-    def add(self, batch: Arrays, log_probs: np.ndarray) -> None:
+    def add(self, batch: Arrays, log_probs: np.ndarray, numbers: np.ndarray) -> None:
         labels, answers, one_hot = batch["labels"], log_probs.argmax(1), np.eye(len(self.names))
         losses = -log_probs[np.arange(len(labels)), labels]
         counts = [losses, np.ones(len(labels)), one_hot[labels] * one_hot[answers], one_hot[labels], one_hot[answers]]
-        np.add.at(self.sums, (self.rows + np.arange(len(labels))) % UNITS, np.column_stack(counts))
+        np.add.at(self.sums, numbers % UNITS, np.column_stack(counts))
         np.add.at(self.confusion, (labels, answers), 1)
         for row in np.flatnonzero(labels != answers):
             mistake = {"label": self.names[labels[row]], "answer": answer_of(log_probs[row], self.names)}
@@ -346,9 +352,9 @@ def score_labels(evaluated: EvaluatedModel, data: ScoredRows, options: EvaluateO
     eos = end_token(config, evaluated.tokenizer)
     with Progress("Scoring", len(split), "rows") as progress:
         for start in range(0, len(split), settings.micro_batch_size):
-            batch = split.arrays(np.arange(start, min(start + settings.micro_batch_size, len(split))))
+            batch = split.arrays(rows := np.arange(start, min(start + settings.micro_batch_size, len(split))))
             batch = batch if eos is None else ending_in(batch, eos, settings.block_size)
-            counts.add(batch, log_probabilities(model, batch))
+            counts.add(batch, log_probabilities(model, batch), split.numbers(rows))
             full += int((batch["attention_mask"].sum(1) == settings.block_size).sum())
             progress.update(counts.rows)
 

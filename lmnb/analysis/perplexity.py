@@ -250,6 +250,7 @@ def score_text(evaluated: EvaluatedModel, text: TokenData, options: EvaluateOpti
         limit = None if options.pseudo_tokens == "all" else options.pseudo_tokens
         result |= pseudo_perplexity(model, objective, per_token, limit)
 
+    result.fractions = {"loss": sums[:, :2]} | ({"bits_per_byte": sums[:, [0, 3]] / [np.log(2), 1]} if causal else {})
     _illustrate(result, per_token, text.tokenizer)
     result.samples, result.unit_losses = Table(objective.samples(model)), np.divide(*sums[sums[:, 1] > 0, :2].T)
     return result

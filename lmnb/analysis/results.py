@@ -95,6 +95,8 @@ class Evaluation(dict):
         super().__init__(*args, **kwargs)
         self.hardest, self.samples, self.coloured = Table([]), Table([], ""), Coloured({})
         self.unit_losses, self.unit = np.empty(0), "documents"
+        self.draws: dict[str, list[float]] = {}  # each score on each resample of the bootstrap
+        self.fractions: dict[str, np.ndarray] = {}  # for a score of text, what each unit adds above and below the line
         self.points: list[list[float]] = []  # some true numbers, and their predictions
         self.warnings: list[str] = []  # those of the notes which say that the model has seen the text
 

@@ -38,7 +38,7 @@ LABELLED_ADDED: Identity = {
 }
 LABELLED_ADDED |= {"dedup": False, "exclude_column": None, "exclude_tokens": 32, "exclude_digest": None}
 LABELLED_ADDED |= {"card_digest": None, "target": "label"}
-LABELLED_ADDED |= {"prompt_column": None, "completion_column": None, "multi_label": None}
+LABELLED_ADDED |= {"prompt_column": None, "completion_column": None, "multi_label": None, "train_rows": None}
 
 # %% ../../nbs/dataset/15_data_record.ipynb #fd062b9e
 class DataRecord(TypedDict, total=False):
@@ -47,6 +47,7 @@ class DataRecord(TypedDict, total=False):
     path: Required[str]
     fingerprint: str
     rows: Any  # by split; for a part of a mixture, the number of its training rows
+    held_out: dict[str, str]  # of labelled rows: a digest of the texts and targets of val, and one of test
     padding: float  # the share of the training blocks that is padding, with document packing
     manifest: Manifest
     labelled: LabelledSummary
@@ -127,7 +128,11 @@ def data_summary(about: DataRecord) -> dict[str, Any]:
 def _validation_of(part: DataRecord, by_ids: bool) -> Any:
     "What is known of the validation split of one part."
     if "labelled" in part:
-        return {name: v for name, v in prepared_as(part).items() if name not in ("tokenizer_digest", "max_length")}
+        return {
+            name: v
+            for name, v in prepared_as(part).items()
+            if name not in ("tokenizer_digest", "max_length", "train_rows")
+        }
     if not (manifest := part.get("manifest")):
         return part["fingerprint"]
     sizes = manifest["splits"]["val"]

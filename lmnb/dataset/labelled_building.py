@@ -321,7 +321,12 @@ def split_rows(options: LabelledOptions, read: dict[str, Examples]) -> dict[str,
     rows = {split: examples.rows for split, examples in read.items()}
     if not rows.get("validation") and options.val_fraction:
         rows["train"], rows["validation"] = hold_out(rows["train"], options.val_fraction, options.data_seed)
-    return {split: subset_of(rows[split], options.subset, options.data_seed) for split in SPLITS if rows.get(split)}
+    most = {"train": min(filter(None, [options.subset, options.train_rows]), default=None)}
+    return {
+        split: subset_of(rows[split], most.get(split, options.subset), options.data_seed)
+        for split in SPLITS
+        if rows.get(split)
+    }
 
 # %% ../../nbs/dataset/17_labelled_building.ipynb #c770628e
 def _tables(
@@ -399,6 +404,8 @@ def _row_notes(request: LabelledRequest, rows: dict[str, Rows], unknown: float) 
     "What the user should know about the `rows` of the finished splits, and about their tokens."
     subset, some = request.options.subset, islice(rows["train"], 0, None, max(1, len(rows["train"]) // 2000))
     notes = [f"subset keeps only {subset:,} rows of {split}." for split in rows if len(rows[split]) == subset]
+    if len(rows["train"]) < (asked := request.options.train_rows or 0):
+        notes.append(f"train_rows is {asked:,}, but there are only {len(rows['train']):,} rows to train on.")
     if untaught := sorted({label for found in rows.values() for label in found.counts} - rows["train"].counts.keys()):
         notes.append(f"No training row has the label {', '.join(untaught[:10])}, which held-out rows have.")
     if unknown > 0.01:

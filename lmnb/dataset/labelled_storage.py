@@ -9,6 +9,7 @@ __all__ = ['RECORD', 'ROW_LINES', 'SPLITS', 'MISREAD', 'LABELLED', 'located', 'n
 
 # %% ../../nbs/dataset/16_labelled_storage.ipynb #1ea633ff
 import atexit
+import hashlib
 import json
 import os
 import re
@@ -364,6 +365,17 @@ class SavedSplit:
         if (targets := self.batches.parts["label"])[0].ndim == 2:
             return found | {"labels": np.array([targets[o][row] for o, row in places])}
         return found | {"labels": self.labels[rows].astype(np.int64)}
+
+    def content_digest(self) -> str:
+        "The same for the same texts and targets, whatever their tokenizer and their files' names."
+        total = hashlib.sha256()
+        for _, *content in self.lines():
+            total.update(json.dumps(content).encode())
+        if total.digest() == hashlib.sha256().digest():  # there are no lines, so only the ids can tell
+            return self.record["digest"]
+        if self.record["identity"].get("target", "label") == "label":
+            total.update(json.dumps([self.record["labels"][label] for label in self.labels]).encode())
+        return total.hexdigest()
 
     def lines(self) -> Iterator[list[Any]]:
         "The lines of `ROW_LINES`, which the first release did not write."

@@ -76,6 +76,10 @@ class Data(ABC):
         "The splits that validation scores, each with its weight in the mean."
         return {"val": 1.0} if "val" in splits else {}
 
+    def tokens_per_byte(self, split: str) -> float | None:
+        "How many tokens a byte of the text of `split` takes, if that is known."
+        return None
+
     def record(self, splits: dict[str, Any], drawn: int) -> DataRecord:
         "What a run that draws `drawn` training rows remembers of the data."
         rows = {name: len(split) for name, split in splits.items() if "/" not in name}
@@ -94,6 +98,12 @@ class TokenData(Data):
 
     def _missing(self, frame: Frame) -> Frame:
         return frame if frame == "bos" else frame and not self.framed
+
+    def tokens_per_byte(self, split: str) -> float | None:
+        if "manifest" not in self.about or not (sizes := self.about["manifest"]["splits"][split])["text_bytes"]:
+            return None
+        unscored = sizes["documents"] * len(self.tokenizer.prefix) * self.framed  # BOS is never predicted
+        return (sizes["tokens"] - unscored) / sizes["text_bytes"]
 
     def blocks(self, split: str, block_size: int, frame: Frame, drop_last: bool) -> BlockDataset:
         "One split, cut as a stream."
@@ -141,6 +151,9 @@ class MixedData(Data):
     def validation_shares(self, splits: dict[str, Any]) -> dict[str, float]:
         return {f"val/{name}": share for name, share in splits["val"].shares.items()} if "val" in splits else {}
 
+    def tokens_per_byte(self, split: str) -> float | None:
+        return self.parts[split.removeprefix("val/")].tokens_per_byte("val")
+
     def record(self, splits: dict[str, Any], drawn: int) -> DataRecord:
         train, mix = splits["train"], {}
         for name, passes in train.passes(drawn).items():
@@ -168,3 +181,9 @@ class LabelledData(Data):
     @property
     def splits(self) -> _Prepared:
         return _Prepared(self.rows)
+
+    def record(self, splits: dict[str, Any], drawn: int) -> DataRecord:
+        held = {name: rows for name, rows in self.rows.items() if name != "train" and hasattr(rows, "content_digest")}
+        return super().record(splits, drawn) | {
+            "held_out": {name: rows.content_digest() for name, rows in held.items()}
+        }

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Scores', 'Baselines', 'HEADLINES', 'unigram_losses', 'unigram_scores', 'training_counts', 'held_out_counts',
            'LinearBaseline', 'Guesses', 'GuessCounts', 'guess_scores', 'always_original', 'frequency_baseline',
-           'label_baselines', 'run_baselines', 'lower_is_better', 'rival', 'verdict']
+           'label_baselines', 'run_baselines', 'rival', 'verdict']
 
 # %% ../../nbs/objectives/13_baselines.ipynb #7a3621c5
 from collections import defaultdict
@@ -20,6 +20,7 @@ from ..dataset.row_texts import texts_of
 from ..dataset.sampling import validation_keys
 from .classification import confusion_scores
 from .objective import Objective, is_built_in
+from ..scores.scorer import lower_is_better
 
 # %% ../../nbs/objectives/13_baselines.ipynb #df551810
 def unigram_losses(counts: np.ndarray, without_one: bool = False) -> np.ndarray:
@@ -139,6 +140,7 @@ def frequency_baseline(objective: Objective, counts: np.ndarray) -> Baselines:
     shares = objective.text.validation_shares(objective.splits)
     found = {split: unigram_scores(counts, held_out_counts(objective, split)) for split in shares}
     means = {f"val_{name}": sum(shares[s] * found[s][name] for s in shares) for name in ("loss", "accuracy")}
+    means |= objective.bits_per_byte({split: found[split]["loss"] for split in shares})
     return {"token frequencies": means} if shares else {}
 
 
@@ -164,10 +166,6 @@ def run_baselines(objective: Objective, scores: Mapping[str, Any]) -> tuple[Base
 
 # %% ../../nbs/objectives/13_baselines.ipynb #6ccda4cb
 HEADLINES = ("entity_f1", "micro_f1", "mse", "chrf", "accuracy")  # a task is judged by the first of these that it has
-
-
-def lower_is_better(score: str) -> bool:
-    return score.endswith(("loss", "mse"))
 
 
 def rival(scores: Mapping[str, Any], baselines: Baselines) -> tuple[str, str] | None:

@@ -126,6 +126,13 @@ class CausalLM(Objective):
                 return _summed_loss(model, inputs, batch["labels"])
             return self.own_loss(model, inputs, batch["labels"], next_tokens(batch["labels"]))
 
+    def bits_per_byte(self, losses: dict[str, float]) -> dict[str, float]:
+        if not losses or not is_built_in(type(self)):  # the loss of a subclass may be something else
+            return {}
+        shares = self.text.validation_shares(self.splits)
+        nats = [shares[split] * loss * (self.text.tokens_per_byte(split) or np.nan) for split, loss in losses.items()]
+        return {"val_bits_per_byte": float(sum(nats) / np.log(2))} if np.isfinite(nats).all() else {}
+
     def samples(self, model: Any) -> list[dict[str, Any]]:
         batch, length = first_documents(self.fixed_batch(4)), min(48, longest_block(model.config) or 48)
         rows = zip(batch["input_ids"], batch["attention_mask"])

@@ -154,6 +154,10 @@ class Objective(ABC):
         "The scores other than the loss, from the counts of all batches added up."
         return {"accuracy": float(counts[0] / predictions)}
 
+    def bits_per_byte(self, losses: dict[str, float]) -> dict[str, float]:
+        "The score `val_bits_per_byte`, if these mean `losses` of the validation splits can give one."
+        return {}
+
     def conclude(self, model: Any) -> tuple[dict[str, float], dict[str, Any]]:
         "Further scores, and further things to show, of the finished model."
         return {}, {}

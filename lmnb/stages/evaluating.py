@@ -28,6 +28,7 @@ from ..models.loading import vocabulary_size
 from ..objectives.baselines import verdict
 from ..options import EvaluateOptions
 from ..progress import notice, quietly
+from ..scores.intervals import Interval
 from ..training.devices import computing, device_kind, keeping_memory, seed_dropout
 
 # %% ../../nbs/04_evaluate.ipynb #afb0bd37
@@ -114,6 +115,9 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
         "precision": evaluated.precision,
         "verdict": verdict(result, result["baselines"]),
     }
+    for name, interval in result.items():
+        if isinstance(interval, Interval):
+            result[name], result.draws[name.removesuffix("_interval")] = list(interval), interval.draws
     if result["verdict"]:
         notice(result["verdict"])
     return result

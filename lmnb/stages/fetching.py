@@ -20,6 +20,7 @@ from ..progress import notice
 from ..text.copies import download
 from ..text.sources import items_of, layout_at
 from ..tokenization.loading import load_tokenizer
+from ..training.continuing import inherited
 
 # %% ../../nbs/top/04_fetching.ipynb #950ecf48
 def _fetch_model(spec: ModelSpec, options: FetchOptions) -> list[str]:
@@ -58,7 +59,7 @@ def _fetch_data(options: FetchOptions) -> list[str]:
     return fetched
 
 # %% ../../nbs/top/04_fetching.ipynb #be4f120c
-@takes(FetchOptions, "model", "data")
+@takes(FetchOptions, "model", "data", inherit=inherited)
 def fetch(options: FetchOptions) -> list[str]:
     "Download what `train` would need for the same options, and return the names of what is now at hand."
     spec = find_model(options.model)

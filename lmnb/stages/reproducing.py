@@ -9,7 +9,7 @@ __all__ = ['first_difference', 'Replay', 'reproduce']
 import itertools
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,77 +19,31 @@ import torch
 
 from ..artifacts import faults
 from ..config import takes
-from ..dataset.data_record import DataRecord, data_parts
-from ..dataset.finding import saved_places, weights_of
-from ..errors import LmnbError
+from ..errors import LmnbError, first_line
 from ..files import shown
 from ..fingerprints import differences, file_digest
-from ..options import CorpusOptions, FitOptions, ReproduceOptions, TrainOptions
-from ..packing.corpus import Corpus, is_corpus
-from ..packing.report import Manifest
+from ..models.loading import find_model
+from ..options import FitOptions, ReproduceOptions, TrainOptions
 from ..progress import notice
-from ..provenance import was_in_memory
+from ..provenance import load_function, was_in_memory
 from .training import train
 from ..text.archives import files_at
+from ..text.sources import items_of
 from ..training.capture import graphs_for
 from ..training.devices import device_kind
 from ..training.metrics import read_metrics
+from ..training.own_code import own_things
 from ..training.run import RUNS, Run
+from ..training.same_data import changed_inputs, preparing_options, stored_data
 from ..training.setup import Job, environment
 
-# %% ../../nbs/top/03_reproducing.ipynb #92c4ff82
-def _changed_inputs(run: Run) -> list[str]:
-    "What has happened to the local files that the run's corpora were prepared from."
-    manifests = [part["manifest"] for part in data_parts(run.record["data"]) if "manifest" in part]
-    inputs = [source for manifest in manifests for source in manifest["inputs"]]
-    local = [source for source in inputs if source["format"] != "rows" and "://" not in source["name"]]
-    found = [files_at(run.located(source["name"])) for source in local]  # at once, to list an archive only once
-    return [
-        f"the input {source['name']} {'has changed' if files else 'is gone'}"
-        for source, files in zip(local, found)
-        if [file.fingerprint() for file in files] != [source["fingerprint"]]
-    ]
-
-# %% ../../nbs/top/03_reproducing.ipynb #41784679
-def _stored_corpus(about: DataRecord, run: Run) -> Corpus | None:
-    with suppress(LmnbError):  # a damaged one is made again
-        if is_corpus(place := run.located(about["path"])):
-            corpus = Corpus(place)
-            return corpus if corpus.fingerprint == about["fingerprint"] and corpus.verify() else None
-    return None
-
-# %% ../../nbs/top/03_reproducing.ipynb #588c7341
-def _named_in(manifest: Manifest, run: Run) -> dict[str, Any]:
-    "The inputs of a corpus, as options."
-    found: dict[str, Any] = {}
-    for option, split in (("data", "train"), ("val_data", "val"), ("exclude", "exclude")):
-        names = [source["name"] for source in manifest["inputs"] if source["split"] == split]
-        found[option] = None if names == ["Python's documentation"] else run.located(names) or None
-    return found | ({"split": "all"} if len(found["data"] or []) > 1 else {})  # whatever their names say
-
-# %% ../../nbs/top/03_reproducing.ipynb #0e846d34
+# %% ../../nbs/top/03_reproducing.ipynb #2d75a468
 def _data_options(run: Run, options: ReproduceOptions) -> dict[str, Any]:
     "The stored data if it is still there and sound; otherwise the options that make it again."
-    record, stored = run.record, run.located(run.record["data"]["path"])
-    given = {name: run.located(value) for name, value in record["given"].items() if name not in FitOptions.declared()}
-    given |= {"tokenizer": run.tokenizer, "corpus_out": None, "overwrite": False, "cluster": None}
-    if manifest := record["data"].get("manifest"):
-        if options.data is None and (corpus := _stored_corpus(record["data"], run)):
-            return {"model": given["model"], "data": corpus}
-        settings = {name: value for name, value in manifest["settings"].items() if name in CorpusOptions.declared()}
-        own_steps = was_in_memory(settings["clean"]) and given["clean"] != "none"  # the settings have only their names
-        given |= settings | ({"clean": given["clean"]} if own_steps else {})
-        if given["data"] == stored or is_corpus(given["data"]):
-            given |= _named_in(manifest, run)
-    elif mix := record["data"].get("mix"):
-        corpora = {_stored_corpus(part, run): part["weight"] for part in mix.values()}
-        if options.data is None and None not in corpora:
-            return {"model": given["model"], "data": corpora}
-        given["data"] = {run.located(part): w for part, w in (weights_of(record["given"]["data"]) or {}).items()}
-    elif "labelled" in record["data"] and options.data is None and "validation" in saved_places(stored):
-        return {"model": given["model"], "data": stored}
+    if options.data is None and (stored := stored_data(run)):
+        return {"data": stored}
     passed = {name: getattr(options, name) for name in ("data", "val_data", "test_data", "exclude", "keep", "clean")}
-    return given | {name: value for name, value in passed.items() if value is not None}
+    return preparing_options(run) | {name: value for name, value in passed.items() if value is not None}
 
 # %% ../../nbs/top/03_reproducing.ipynb #eb24077a
 def _cuda_graphs(run: Run) -> bool | str:
@@ -114,9 +68,11 @@ def _asked_again(run: Run, options: ReproduceOptions) -> dict[str, Any]:
     asked = {name: settings[name] for name in FitOptions.declared()} | _data_options(run, options)
     if options.objective or run.record["identity"]["objective_digest"]:  # the user's own
         asked["objective"] = options.objective or run.located(run.record["given"]["objective"])
-    for name, value in asked.items():
-        if was_in_memory(value):
-            raise LmnbError(f"The run's {name} was an object in memory, {value}. Pass it to reproduce as {name}.")
+    asked["model"] = options.model or run.located(run.record["given"]["model"])
+    if branch := run.record.get("continues"):
+        first = Path(options.continue_from or run.located(branch["run"]))
+        first = first.parent.parent if first.parent.name == "checkpoints" else first
+        asked["continue_from"] = str(first / f"checkpoints/step-{branch['step']:08d}")
     out, processes = _new_folder(run, options.out), run.environment["hardware"]["processes"]
     return asked | {"out": out, "devices": processes, "max_minutes": None, "tracker": "none"}
 
@@ -143,14 +99,55 @@ def _surroundings(run: Run) -> list[str]:
     changes = {name for resume in run.record["resumes"] for name in resume} - {"step"}
     return found + [f"the run's {name} changed when it was resumed" for name in sorted(changes)]
 
-# %% ../../nbs/top/03_reproducing.ipynb #8e227bb8
-def _same_job(run: Run, asked: dict[str, Any], changed_inputs: list[str]) -> Job:
-    "The job for `asked`, whose data must come out as the run's."
-    if changed_inputs and not all(isinstance(part, Corpus) for part in weights_of(asked["data"]) or [asked["data"]]):
-        raise LmnbError(
-            f"The run's corpus is gone and cannot be made again: {'; '.join(changed_inputs)}. Pass the originals as "
-            "data and val_data."
+# %% ../../nbs/top/03_reproducing.ipynb #7ac671e5
+def _missing_code(run: Run, asked: dict[str, Any]) -> Iterator[str]:
+    kept = {label: shown(run.path / name) for label, name in run.record.get("own_code", {}).items()}
+    for name in (name for name, value in asked.items() if was_in_memory(value)):
+        copies = ", ".join(path for label, path in kept.items() if label.split()[0] == name)
+        yield f"The run's {name} was an object in memory, {asked[name]}. Pass it to reproduce as {name}." + (
+            f" The run has kept its source: {copies}" * bool(copies)
         )
+    for option, label, thing in own_things(asked):
+        try:
+            load_function(thing, option)
+        except LmnbError as error:
+            copy = f" The run has kept its source: {kept[label]}" if label in kept else ""
+            yield f"{thing} does not load ({first_line(error.__cause__ or error)}). Pass it as {option}.{copy}"
+
+# %% ../../nbs/top/03_reproducing.ipynb #35b35991
+def _missing_data(run: Run, options: ReproduceOptions, asked: dict[str, Any]) -> Iterator[str]:
+    if options.data is not None or stored_data(run):
+        return
+    gone = changed_inputs(run)
+    for name in () if gone or "manifest" in run.record["data"] else ("data", "val_data", "test_data"):
+        files = [item for item in items_of(asked.get(name)) if isinstance(item, str) and not was_in_memory(item)]
+        local = [file for file in files if os.path.splitext(file)[1] and "://" not in file]
+        gone += [f"the input {file} is gone" for file in local if not files_at(file)]
+    if gone:
+        yield (
+            f"The run's corpus is gone and cannot be made again: {'; '.join(gone)}. Pass the originals as data, "
+            "val_data, test_data or exclude."
+        )
+
+# %% ../../nbs/top/03_reproducing.ipynb #d3a44e03
+def _require_all(run: Run, options: ReproduceOptions, asked: dict[str, Any]) -> None:
+    missing = [*_missing_data(run, options, asked), *_missing_code(run, asked)]
+    try:
+        find_model(asked["model"])
+    except LmnbError:
+        copy = run.record.get("own_code", {}).get("model")
+        advice = f" The run has kept a copy: {shown(run.path / copy)}" if copy else ""
+        missing.append(f"The model {asked['model']}, which the run began with, is not here. Pass it as model.{advice}")
+    if asked["continue_from"] and not os.path.exists(asked["continue_from"]):
+        missing.append(
+            f"The run went on from {shown(asked['continue_from'])}, which is gone. Pass its run as continue_from."
+        )
+    if missing:
+        raise LmnbError("\n- ".join([f"Something that {shown(run.path)} needs is missing on this machine.", *missing]))
+
+# %% ../../nbs/top/03_reproducing.ipynb #f99479b8
+def _same_job(run: Run, asked: dict[str, Any]) -> Job:
+    "The job for `asked`, whose data must come out as the run's."
     job = Job.of(TrainOptions(**asked))
     if job.data.fingerprint != run.record["data"]["fingerprint"]:
         raise LmnbError(
@@ -205,10 +202,9 @@ def reproduce(options: ReproduceOptions) -> Replay:
         raise LmnbError(
             f"The model of {shown(run.path)} is gone, so there is nothing to compare with. Restore its model folder."
         )
-    changed_inputs = _changed_inputs(run) if options.data is None else []
-    asked = _asked_again(run, options)
-    job = _same_job(run, asked, changed_inputs)
-    found = changed_inputs + faults(RUNS, run.record) + _surroundings(run)
+    _require_all(run, options, asked := _asked_again(run, options))
+    job = _same_job(run, asked)
+    found = (changed_inputs(run) if options.data is None else []) + faults(RUNS, run.record) + _surroundings(run)
     found += differences({n: run.record["identity"][n] for n in ("model_digest", "objective_digest")}, job.identity)
     for difference in found:
         notice(f"Not as it was: {difference}.")

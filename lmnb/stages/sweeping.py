@@ -5,22 +5,17 @@
 # %% auto #0
 __all__ = ['compare', 'sweep']
 
-# %% ../../nbs/05_compare.ipynb #c16e18ad
-from contextlib import nullcontext
-from functools import partial
+# %% ../../nbs/05_compare.ipynb #240901f0
 from pathlib import Path
+from typing import cast
 
-from ..analysis.comparing import Comparison, compare_runs, find_runs
-from lmnb.analysis.sweeps import (
-    Trial,
-    is_done,
-    run_trial,
-    taking_turns,
-    training_notebook,
-    trials_of,
-    with_common_text,
-    with_own_corpora,
-)
+from ..analysis.comparing import find_runs, is_outside_model
+from ..analysis.comparison import Comparison, files_to_save
+from ..analysis.kept_text import kept_by_all, place_texts
+from ..analysis.ranking import compare_runs
+from ..analysis.scoring_alike import note_trial
+from ..analysis.sweeps import Trial, taking_turns, trials_of, with_common_text, with_own_corpora
+from ..analysis.trials import Waiting, is_done, run_in_parallel, run_trial, training_notebook
 from ..artifacts import other_code
 from ..config import refuse_unused, takes
 from ..errors import LmnbError
@@ -29,56 +24,126 @@ from ..options import CompareOptions, ScoringOptions, SweepOptions
 from ..progress import notice
 from ..provenance import storable
 from .evaluating import evaluate
+from ..tables import Table
+from ..text.sources import items_of
+from ..training.continuing import inherited
+from ..training.dry_run import estimate
+from ..training.live_curves import live_curves
 from ..training.run import Run
 from ..training.setup import Job
 
-# %% ../../nbs/05_compare.ipynb #a2999e3a
+# %% ../../nbs/05_compare.ipynb #818743db
+def _models(asked: object, damaged: list[str]) -> list[Run | str]:
+    "The runs and other models that `asked` names, in its order."
+    items = items_of(asked or [])
+    outside = {
+        n: shown(item) if Path(item).exists() else item for n, item in enumerate(items) if is_outside_model(item)
+    }
+    runs = [item for n, item in enumerate(items) if n not in outside]
+    found: list[Run | str] = [*find_runs(runs, damaged.append)] if runs or not outside else []
+    return [*outside.values(), *found] if 0 in outside else [*found, *outside.values()]
+
+
 @takes(CompareOptions, "runs", "data")
 def compare(options: CompareOptions) -> Comparison:
-    "Put runs side by side: the settings that differ, and the scores with their spread over seeds."
+    "Put runs and models side by side: the settings that differ, the scores, and each one's difference from a baseline."
     if options.data is None:
         refuse_unused(options, ScoringOptions, "There is no data to read")
-    damaged: list[str] = []
-    runs = find_runs(options.runs, damaged.append)
-    return compare_runs(runs, options.data, partial(evaluate, **options.values(ScoringOptions)), damaged)
+    files, damaged = files_to_save(options.save), list[str]()
+    comparison = compare_runs(_models(options.runs, damaged), options, evaluate, damaged, options.baseline is not None)
+    comparison.save(*files)
+    return comparison
 
-# %% ../../nbs/05_compare.ipynb #8fc4010c
-def _run(trial: Trial, out: str | None, title: str) -> Run:
+# %% ../../nbs/05_compare.ipynb #5f9c820c
+def _prepared(trial: Trial, out: str | None, title: str) -> Waiting:
     job = Job.of(trial.options)
-    folder = job.folder(Path(out).expanduser().absolute() if out else None)
-    done = (folder / "run.json").exists() and is_done(job, folder)
-    with writing_to(folder), nullcontext() if done else taking_turns(folder):
-        if done or is_done(job, folder):  # another sweep may have trained it meanwhile
-            code = (run := Run(folder)).environment["code"]["digest"]
-            notice(f"{title} ({trial}) is finished already, in {shown(folder)}.{other_code(code)}")
-            return run
-        notice(f"{title} ({trial}) trains in {shown(folder)}.")
-        return run_trial(trial.options, folder, title)
+    return Waiting(title, trial.options, job, job.folder(Path(out).expanduser().absolute() if out else None))
 
-# %% ../../nbs/05_compare.ipynb #0aa5b19a
-@takes(SweepOptions, "model", "data")
+
+def _finished(trial: Waiting) -> Run | None:
+    if not ((trial.folder / "run.json").exists() and is_done(trial.job, trial.folder)):
+        return None
+    code = (run := Run(trial.folder)).environment["code"]["digest"]
+    notice(f"{trial.title} is finished already, in {shown(trial.folder)}.{other_code(code)}")
+    return run
+
+
+def _run(trial: Waiting) -> Run:
+    with writing_to(trial.folder), taking_turns(trial.folder):
+        if run := _finished(trial):  # another sweep may have trained it meanwhile
+            return run
+        notice(f"{trial.title} trains in {shown(trial.folder)}.")
+        return run_trial(trial.options, trial.folder, trial.title.partition(" (")[0])
+
+# %% ../../nbs/05_compare.ipynb #0e5541ac
+def _train_all(trials: list[Trial], options: SweepOptions) -> tuple[dict[str, Waiting], dict[str, Run | LmnbError]]:
+    "Each trial as it was prepared, and its run or its error, by its title."
+    ready, outcomes = dict[str, Waiting](), dict[str, Run | LmnbError]()
+    titles = {f"Run {number} of {len(trials)} ({trial})": trial for number, trial in enumerate(trials, 1)}
+
+    def report(title: str, outcome: Run | LmnbError) -> None:
+        outcomes[title] = outcome
+        if isinstance(outcome, LmnbError):
+            notice(f"{title} failed: {outcome}")
+
+    with live_curves(lambda: {str(titles[title]): trial.folder for title, trial in list(ready.items())}):
+        for title, trial in titles.items():
+            try:
+                ready[title] = _prepared(trial, options.out, title)
+                if run := _finished(ready[title]) or (options.parallel == 1 and _run(ready[title])):
+                    report(title, run)
+            except LmnbError as error:
+                report(title, error)
+        if left := [trial for title, trial in ready.items() if title not in outcomes]:
+            run_in_parallel(left, min(options.parallel, len(left)), lambda trial, outcome: report(trial.title, outcome))
+    return ready, {title: outcomes[title] for title in titles}
+
+# %% ../../nbs/05_compare.ipynb #230e5349
+def _note_trials(trials: list[Trial], jobs: list[Job], runs: list[Run], common: Path | None) -> list[str]:
+    "Leave in the sweep's folder all that its table needs, and return any warning."
+    kept = kept_by_all(trials, jobs, common) if common else []
+    texts = place_texts(common, kept, runs[0].path.parent) if common else {}
+    for place, run in enumerate(runs):
+        with writing_to(run.path):
+            note_trial(run, place, texts)
+    return ["No held-out document is kept alike by every run, so they are scored on unfiltered text."] * bool(
+        common and not kept
+    )
+
+
+def _dry_runs(trials: list[Trial], out: str | None) -> Table:
+    rows = []
+    for trial in trials:
+        ready = _prepared(trial, out, "")
+        rows.append(trial.varied | {row[""]: row[" "] for row in estimate(ready.job, ready.folder).table().rows})
+    return Table(rows)
+
+# %% ../../nbs/05_compare.ipynb #d2bdb4f1
+@takes(SweepOptions, "model", "data", inherit=inherited)
 def sweep(options: SweepOptions) -> Comparison:
-    "Train every combination in a grid of options with each seed, and compare the runs."
+    "Train every combination in a grid of options with each seed, and compare the runs. A dry run returns a table."
+    files = files_to_save(options.save)
     trials, common = with_common_text(with_own_corpora(trials_of(options)))
+    if options.dry_run:
+        return cast(Comparison, _dry_runs(trials, options.out))
     if not training_notebook():
         notice("The notebooks or papermill are not installed here, so the runs get no report.ipynb.")
-    runs, failures = {}, {}
-    for number, trial in enumerate(trials, 1):
-        try:
-            run = _run(trial, options.out, f"Run {number} of {len(trials)}")
-            runs[run.path], last = run, trial
-        except LmnbError as error:
-            failures[str(trial)] = str(error)
-            notice(f"Run {number} of {len(trials)} ({trial}) failed: {error}")
-    if not runs:
+    ready, outcomes = _train_all(trials, options)
+    failures = {str(trial): str(end) for trial, end in zip(trials, outcomes.values()) if isinstance(end, LmnbError)}
+    done = {end.path: (end, trial) for trial, end in zip(trials, outcomes.values()) if isinstance(end, Run)}
+    if not (runs := [run for run, _ in done.values()]):
         raise LmnbError(f"Every run failed. The first: {next(iter(failures.values()))}")
-    comparison = compare_runs(list(runs.values()), common, evaluate)
+
+    warnings = _note_trials(trials, [trial.job for trial in ready.values()], runs, common)
     if len(runs) + len(failures) < len(trials):
-        comparison.warnings.append(
-            "Some trials were the same run: the grid repeats a value, or varies what changes no result."
-        )
-        notice(f"Warning: {comparison.warnings[-1]}")
+        warnings.append("Some trials were the same run: the grid repeats a value, or varies what changes no result.")
+    comparison = compare_runs([*runs], CompareOptions(baseline=options.baseline), evaluate, warnings, thorough=True)
     if len(comparison.groups) == 1:  # nothing differs between its runs, so the grid says which they are
-        comparison.groups[0].settings = {name: storable(value) for name, value in last.varied.items() if name != "seed"}
+        varied = done[runs[-1].path][1].varied
+        comparison.groups[0].settings = {name: storable(value) for name, value in varied.items() if name != "seed"}
+    for group, difference in zip(comparison.groups, comparison.against_baseline):
+        for run in group.runs if options.baseline is not None and difference == "baseline" else []:
+            note_trial(run, -1, {})
     comparison.failures = failures
+    comparison.save(*files)
     return comparison

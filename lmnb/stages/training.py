@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from ..config import takes
 from ..errors import LmnbError
@@ -23,9 +23,12 @@ from ..progress import Progress, notice, world
 from ..signals import Stopped, deferred_signals, nothing_to_save
 from ..training.capture import CaptureRefused, CaptureSettings, why_eager
 from ..training.checkpoints import Checkpoints
+from ..training.continuing import inherited
 from ..training.distributed import broadcast_from_rank0, join, rank0_first
+from ..training.dry_run import estimate
 from ..training.launch import launch
 from ..training.learner import Learner, SafeStop, prefetching, stop_if_asked, validate
+from ..training.live_curves import live_curves
 from ..training.metrics import MetricsLog, StepClock
 from ..training.replacing import half_replaced, replace_run
 from ..training.run import Run
@@ -56,7 +59,7 @@ def _saving_at_a_stop(learner: Learner, log: MetricsLog, checkpoints: Checkpoint
 def _scored(row: dict[str, Any], learner: Learner, log: MetricsLog, deadline: float) -> dict[str, Any]:
     "`row` with the validation scores. If a stop comes first, it is logged without them."
     try:
-        return row | validate(learner, deadline)
+        return row | validate(learner, deadline, learner.settings.eval_tokens)
     except SafeStop:
         log.add_unscored(row)
         raise
@@ -103,6 +106,9 @@ def training_loop(
         _validate_first(learner, log, checkpoints, done, deadline)
         clock, first = StepClock(learner.device), log.last
         for step in range((done or 0) + 1, sampler.steps + 1):
+            if log.standing.is_out_of(settings.patience):
+                return _save(learner, log, checkpoints)
+
             # Learn from one batch.
             row = {"step": step, "epoch": step / sampler.epoch_steps, **learner.step(step, batch_of(step))}
             row["seconds"] = clock.lap()
@@ -115,7 +121,7 @@ def training_loop(
 
             # Log the step. Save if it is time to, or if the model is the best so far.
             due = sampler.due(step, settings.save_every) or time.monotonic() - saved > 60 * settings.save_minutes
-            if due or row.get("val_loss", math.inf) < log.best:
+            if due or step == checkpoints.pinned or log.standing.is_beaten_by(row):
                 log.add(row | {"seconds": row["seconds"] + clock.finish()})
                 _save(learner, log, checkpoints)
                 saved = time.monotonic()
@@ -129,12 +135,13 @@ def training_loop(
             stop_if_asked(late=step < sampler.steps and time.monotonic() + needed > deadline)
 
 # %% ../../nbs/03_train.ipynb #1dc1cfe8
-def _launched(options: TrainOptions, job: Job, deadline: float) -> Run:
+def _launched(options: TrainOptions, job: Job, folder: Path, deadline: float) -> Run:
     "Train in a process for each device, with the time that is left."
     left = options.max_minutes and max(1e-6, (deadline - time.monotonic()) / 60)
     objective = options.objective if is_built_in(job.objective) else job.objective
     asked = options.values() | {"objective": objective, "max_minutes": left, "cluster": None}
-    return launch("lmnb.stages.training:train", asked)
+    with live_curves(lambda: {job.spec.name: folder}):
+        return launch("lmnb.stages.training:train", asked)
 
 # %% ../../nbs/03_train.ipynb #b578e760
 def _holding(folder: Path) -> AbstractContextManager[None]:
@@ -152,15 +159,17 @@ def _finish_replacing(out: str | None) -> None:
             notice(f"A finished run was about to replace the one in {shown(folder)}. It is {replace_run(folder)} now.")
 
 # %% ../../nbs/03_train.ipynb #ca327bce
-@takes(TrainOptions, "model", "data")
+@takes(TrainOptions, "model", "data", inherit=inherited)
 def train(options: TrainOptions) -> Run:
-    "Train a model, or resume or reuse the run that the same call made before."
+    "Train a model, or resume or reuse the run that the same call made before. A dry run returns a `DryRun`."
     deadline = time.monotonic() + 60 * (options.max_minutes or math.inf)
     with nothing_to_save() if world()[1] > 1 else nullcontext():  # the others may never come
         join()
     broadcast_from_rank0(lambda: _finish_replacing(options.out))
     job = rank0_first(lambda: Job.of(options), lambda job: job.identity, "data and model")
     folder = broadcast_from_rank0(job.folder)
+    if options.dry_run:
+        return cast(Run, estimate(job, folder))
 
     def finished() -> Run | None:
         run = job.run_in(folder)
@@ -174,7 +183,7 @@ def train(options: TrainOptions) -> Run:
     # A refusal should not wait for the weights to load.
     why_eager(CaptureSettings.of(options), is_built_in(job.objective))
     if launching:
-        return _launched(options, job, deadline)
+        return _launched(options, job, folder, deadline)
     with writing_to(folder), ExitStack() as held:
         broadcast_from_rank0(lambda: held.enter_context(_holding(folder)))
         return broadcast_from_rank0(finished) or train_in(job, folder, training_loop, deadline)

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['GRACE', 'micro_batches', 'RankBatch', 'rank_batch', 'prefetching', 'LearnerSettings', 'SafeStop', 'stop_if_asked',
-           'Evaluation', 'Learner', 'validate']
+           'Evaluation', 'Learner', 'evaluated_rows', 'validate']
 
 # %% ../../nbs/training/07_learner.ipynb #037f0b49
 import math
@@ -29,7 +29,7 @@ from ..objectives.objective import Objective, on_device, without_full_mask
 from ..objectives.trial import inspect_model
 from ..options import FitOptions
 from ..progress import Progress, world
-from ..randomness import key_of
+from ..randomness import key_of, permuted
 from ..signals import Stopped, stop_signal
 from .capture import CaptureSettings, Execution, graphs_for
 from .devices import device_kind, seed_dropout, training_device
@@ -95,6 +95,7 @@ class LearnerSettings(OptimizerSettings, StepSettings, CaptureSettings):
     micro_batch_size: int = 32
     deterministic: bool = FitOptions.deterministic
     seed: int = FitOptions.seed
+    eval_tokens: int | None = FitOptions.eval_tokens
 
 # %% ../../nbs/training/07_learner.ipynb #54cf23e3
 def _recompute_activations(model: Any) -> None:
@@ -218,12 +219,23 @@ def _added(before: list[list[float]] | None, predictions: int, sums: list[Tensor
         table[rank, 1:] += numbers
     return all_reduce_sum(table).tolist()
 
+# %% ../../nbs/training/07_learner.ipynb #2ea9b14a
+def evaluated_rows(objective: Objective, split: str, tokens: float | None) -> np.ndarray:
+    "The rows of `split` in the order in which they are scored: all, or a fixed sample of at most so many `tokens`."
+    rows = objective.evaluation_order(split)
+    if tokens is None:
+        return rows
+    drawn = permuted(np.arange(min(len(rows), math.ceil(tokens))), len(rows), key_of("validation sample"))
+    lengths = objective.splits[split].lengths[rows[drawn]] if objective.labelled else objective.options.block_size
+    count = np.searchsorted(np.broadcast_to(lengths, len(drawn)).cumsum(), tokens, "right")
+    return rows[np.sort(drawn[: max(1, count)])]
+
 # %% ../../nbs/training/07_learner.ipynb #561c69e5
 @torch.no_grad()
-def _score_rows(learner: Learner, split: str, so_far: Evaluation, deadline: float) -> None:
-    "Add the rows of `split` that `so_far` lacks."
+def _score_rows(learner: Learner, split: str, rows: np.ndarray, so_far: Evaluation, deadline: float) -> None:
+    "Add those of the `rows` of `split` that `so_far` lacks."
     objective, size = learner.objective, learner.settings.micro_batch_size
-    rows, done, predictions, sums = objective.evaluation_order(split), so_far.rows.get(split, 0), 0, []
+    done, predictions, sums = so_far.rows.get(split, 0), 0, []
     stop = None
     with Progress("Evaluating", len(rows), "rows", done, transient=True) as progress:
         while len(part := rows[done : done + size * learner.ranks]):
@@ -244,30 +256,37 @@ def _score_rows(learner: Learner, split: str, so_far: Evaluation, deadline: floa
         raise stop
 
 # %% ../../nbs/training/07_learner.ipynb #386c51c5
-def _scores(learner: Learner, split: str, so_far: Evaluation, deadline: float) -> dict[str, float]:
-    "The mean loss and the objective's other scores on all rows of `split`."
-    _score_rows(learner, split, so_far, deadline)
+def _scores(
+    learner: Learner, split: str, tokens: float | None, so_far: Evaluation, deadline: float
+) -> dict[str, float]:
+    "The mean loss and the objective's other scores on `split`, or on a sample of so many `tokens`."
+    _score_rows(learner, split, evaluated_rows(learner.objective, split, tokens), so_far, deadline)
     predictions, total, *totals = np.sum(so_far.sums[split], axis=0)
     if not predictions:
-        raise LmnbError("The validation text has nothing to predict. Pass more of it, or val_fraction=0.")
+        raise LmnbError(
+            "The validation text has nothing to predict. Pass more of it and a larger eval_tokens, or val_fraction=0."
+        )
     return {"loss": float(total / predictions), **learner.objective.scores(np.array(totals), predictions)}
 
 # %% ../../nbs/training/07_learner.ipynb #3cedf197
 GRACE = 2.0  # seconds
 
 
-def validate(learner: Learner, deadline: float = math.inf) -> dict[str, float]:
+def validate(learner: Learner, deadline: float = math.inf, tokens: int | None = None) -> dict[str, float]:
     "The `val_` scores of the model as it is now, if there is a validation split. It goes on where it was stopped."
     layout, start = [learner.ranks, learner.settings.micro_batch_size, learner.settings.precision], time.monotonic()
+    layout += [tokens] if tokens else []
     if not learner.evaluation or learner.evaluation.layout != layout:
         learner.evaluation = Evaluation(layout)
     so_far, shares = learner.evaluation, learner.objective.text.validation_shares(learner.objective.splits)
     learner.model.eval()
     try:
-        found = {split: _scores(learner, split, so_far, max(deadline, start + GRACE)) for split in shares}
+        until = max(deadline, start + GRACE)
+        found = {s: _scores(learner, s, tokens and tokens * share, so_far, until) for s, share in shares.items()}
     finally:
         so_far.seconds += time.monotonic() - start
     learner.evaluation, learner.evaluation_seconds = None, so_far.seconds
     names = next(iter(found.values()), {})
     means = {f"val_{name}": sum(shares[split] * found[split][name] for split in found) for name in names}
+    means |= learner.objective.bits_per_byte({split: found[split]["loss"] for split in found})
     return means | {f"val_loss/{split[4:]}": found[split]["loss"] for split in found if split.startswith("val/")}

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['OptimizerSettings', 'orthogonalized', 'Muon', 'hidden_matrices', 'MuonWithAdamW', 'new_optimizer', 'scratch_lr',
-           'lr_factor']
+           'warmup_steps', 'decay_steps', 'lr_factor']
 
 # %% ../../nbs/training/01_optimizers.ipynb #7407efd1
 import math
@@ -149,14 +149,21 @@ def scratch_lr(config: Any, objective: type[Objective], optimizer: str) -> float
     return float(f"{rate:.2g}")
 
 # %% ../../nbs/training/01_optimizers.ipynb #24a3ccf9
+def warmup_steps(steps: int, settings: OptimizerSettings) -> int:
+    return math.ceil(round(settings.warmup * steps, 6)) if settings.warmup < 1 else int(settings.warmup)
+
+
+def decay_steps(steps: int, settings: OptimizerSettings) -> int:
+    "How many of a run's `steps` belong to the decay of wsd."
+    return max(0, min(steps - warmup_steps(steps, settings), math.ceil(round(settings.decay_fraction * steps, 6))))
+
+
 def lr_factor(step: int, steps: int, settings: OptimizerSettings) -> float:
     "The learning rate of one of a run's `steps`, as a share of the peak. No step is wasted at a rate of zero."
-    warmup = settings.warmup
-    warmup = math.ceil(round(warmup * steps, 6)) if warmup < 1 else int(warmup)
+    warmup = warmup_steps(steps, settings)
     if step <= warmup:
         return step / warmup
-    done = (step - 1 - warmup) / (steps - warmup)
-    decaying = min(steps - warmup, math.ceil(round(settings.decay_fraction * steps, 6)))
+    done, decaying = (step - 1 - warmup) / (steps - warmup), decay_steps(steps, settings)
     factors = {
         "linear": 1 - done,
         "cosine": (1 + math.cos(math.pi * done)) / 2,

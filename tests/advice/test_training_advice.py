@@ -173,7 +173,7 @@ def test_reproducing(train):
 
     shutil.rmtree("data/corpora")
     shutil.move("notes.jsonl", "moved.jsonl")
-    with refused("The run's corpus is gone and cannot be made again"):
+    with refused(" needs is missing on this machine", "The run's corpus is gone and cannot be made again"):
         lmnb.reproduce("run")
     with refused("The data does not come out as the run had it"):
         lmnb.reproduce("run", data=PROJECT / "days.jsonl")
