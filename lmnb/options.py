@@ -151,6 +151,7 @@ class ExportOptions(Options):
 
     corpus: Any = option(None, "Folder of the corpus")
     out: str | None = place("File for the kept documents: .jsonl, .jsonl.gz, .jsonl.zst or .parquet")
+    val_out: str | None = place("File for the validation documents; by default they are in out too")
     dropped: str | None = place("File for the dropped documents, each with its reason")
     overwrite: bool = option(False, "Replace these files if they exist")
     data: Any = option(None, "Where the data is now, if it has moved or was an object in memory")
@@ -547,7 +548,8 @@ class StudyOptions(SweepOptions):
 
 # %% ../nbs/basics/15_options.ipynb #f47220c0
 GROUPS = {
-    "Inputs and outputs": "model run runs corpus grid seeds data prompts dtype out dropped corpus_out overwrite plot",
+    "Inputs and outputs": "model run runs corpus grid seeds data prompts dtype out val_out dropped corpus_out "
+    "overwrite plot",
     "Comparing": "baseline save parallel",
     "The task": "objective objective_options config weights block_size packing drop_last mask_rate whole_words "
     "shuffle_sentences",

@@ -178,3 +178,10 @@ def test_a_failure_leaves_the_old_files_and_nothing_else(monkeypatch, error):
     assert (
         sorted(os.listdir()) == before and Path("kept.jsonl").read_text() == Path("dropped.jsonl").read_text() == "mine"
     )
+
+
+def test_the_validation_documents_may_have_a_file_of_their_own(corpus):
+    together, apart = corpus.export("all.jsonl"), corpus.export("train.jsonl", val_out="val.jsonl")
+    lines = together.path.read_text().splitlines()
+    for split, path in (("train", apart.path), ("val", apart.val)):
+        assert path.read_text().splitlines() == [line for line in lines if json.loads(line)["split"] == split] != []

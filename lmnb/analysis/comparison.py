@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .comparing import Group, cautions, learning_curves
+from .comparing import COSTS, Group, cautions, learning_curves
 from .differences import Difference
 from .publishing import latex_table, paper_figure
 from ..errors import LmnbError, suggest
@@ -26,7 +26,7 @@ from ..training.run import Run
 
 # %% ../../nbs/analysis/13_comparison.ipynb #4df1117a
 def _cell(group: Group, name: str) -> str:
-    (mean, deviation), places = group.spread()[name], {"tokens": 0, "seconds": 1}.get(name, 4)
+    (mean, deviation), places = group.spread()[name], COSTS.get(name, 4)
     cell = f"{mean:,.{places}f}" + (f" ± {deviation:,.{places}f}" if deviation else "")
     if len(group.scores) == 1 and (interval := group.scores[0].get(f"{name}_interval")):
         cell += " ({:.3f} to {:.3f})".format(*interval)

@@ -10,6 +10,7 @@ import math
 import re
 import textwrap
 from collections.abc import Sequence
+from itertools import cycle
 from statistics import median
 from typing import Any
 
@@ -118,43 +119,52 @@ def latex_table(
         + f".\n{text}\n"
     )
 
-# %% ../../nbs/analysis/12_publishing.ipynb #decdb3ec
+# %% ../../nbs/analysis/12_publishing.ipynb #10719ef4
+def _axis_of(groups: list[Group]) -> str | None:
+    "The setting to draw the scores over, if one is a number with three values or more."
+    for name in [] if any(group.marks for group in groups) else groups[0].settings:
+        values = [group.settings.get(name) for group in groups]
+        if all(type(value) in (int, float) for value in values) and len(set(values)) > 2:
+            return name
+    return None
+
+
+def _draw_over(panel: Any, groups: list[Group], score: str, name: str) -> None:
+    from lmnb.plots import drawable
+
+    lines: dict[str, list[tuple[float, float]]] = {}
+    for group in (group for group in groups if score in group.spread()):
+        others = ", ".join(f"{other}={value}" for other, value in group.settings.items() if other != name)
+        lines.setdefault(others, []).append((group.settings[name], group.spread()[score][0]))
+    for (label, points), style in zip(lines.items(), cycle(["-", "--", ":", "-."])):
+        panel.plot(
+            *zip(*sorted(points)), style, color="black", linewidth=1, label=drawable(clipped(label, 40), "other")
+        )
+    numbers = sorted({group.settings[name] for group in groups})
+    panel.set(xlabel=drawable(name, "the setting"), xscale="log" if 0 < 8 * numbers[0] <= numbers[-1] else "linear")
+    panel.set_xticks(numbers, [f"{number:g}" for number in numbers])
+    panel.set_xticks([], minor=True)
+    if len(lines) > 1:
+        panel.legend(frameon=False, fontsize="small")
+
+# %% ../../nbs/analysis/12_publishing.ipynb #640f84d5
 def _draw_scores(panel: Any, groups: list[Group], score: str) -> None:
     from lmnb.plots import drawable
 
-    (name, *others), title = list(groups[0].settings) or [""], score.replace("_", " ")
-    values = [group.settings.get(name) for group in groups]
-    on_axis = not others and len(groups) > 2 and all(type(v) in (int, float) for v in values) and not groups[0].marks
-    for number, (group, value) in enumerate(zip(groups, values)):
+    axis, title = _axis_of(groups), drawable(score.replace("_", " "), "score")
+    for number, group in enumerate(groups):
         seeds = [found[score] for found in group.scores if found.get(score) is not None]
-        places = [value if on_axis else number] * len(seeds)
-        panel.plot(
-            *((places, seeds) if on_axis else (seeds, places)),
-            "o",
-            color=f"C{number % 10}",
-            alpha=0.7,
-            label=drawable(clipped(str(group), 70), f"row {number + 1}"),
-        )
-    means = [group.spread().get(score, [math.nan])[0] for group in groups]
-    if on_axis:
-        numbers, means = zip(*sorted(zip(values, means)))
-        panel.plot(numbers, means, color="black", linewidth=1)
-        panel.set(
-            xlabel=drawable(name, "the setting"),
-            ylabel=title,
-            xscale="log" if 0 < 8 * numbers[0] <= numbers[-1] else "linear",
-        )
-        panel.set_xticks(numbers, [f"{number:g}" for number in numbers])
-        panel.set_xticks([], minor=True)
-    else:
-        labels = [
-            ", ".join(map(str, g.settings.values())) + f" [{g.mark(score)}]" * bool(g.mark(score)) for g in groups
-        ]
-        panel.plot(means, range(len(groups)), "|", color="black", markersize=14)
-        panel.set_yticks(
-            range(len(groups)), [drawable(clipped(text, 30), f"row {n}") for n, text in enumerate(labels, 1)]
-        )
-        panel.set(xlabel=title, ylim=(len(groups) - 0.5, -0.5))
+        places = [group.settings[axis] if axis else number] * len(seeds)
+        panel.plot(*((places, seeds) if axis else (seeds, places)), "o", color=f"C{number % 10}", alpha=0.7)
+    if axis:
+        _draw_over(panel, groups, score, axis)
+        panel.set_ylabel(title)
+        return
+    labels = [", ".join(map(str, g.settings.values())) + f" [{g.mark(score)}]" * bool(g.mark(score)) for g in groups]
+    panel.plot([g.spread().get(score, [math.nan])[0] for g in groups], range(len(groups)), "k|", markersize=14)
+    panel.set_yticks(range(len(groups)), [drawable(clipped(text, 30), f"row {n}") for n, text in enumerate(labels, 1)])
+    names = drawable(clipped(", ".join(groups[0].settings), 40), "")
+    panel.set(xlabel=title, ylabel=names, ylim=(len(groups) - 0.5, -0.5))
 
 # %% ../../nbs/analysis/12_publishing.ipynb #ee26b920
 def paper_figure(

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .comparing import Group, cautions, held_out_keys, settings_of, varied_settings
+from .comparing import COSTS, Group, cautions, held_out_keys, settings_of, varied_settings
 from .comparison import Comparison
 from .differences import Difference, deciding_units, over_documents, over_seeds
 from .results import Evaluation
@@ -74,6 +74,7 @@ def _scored(candidate: Candidate, measured: dict[str, Measured]) -> _Scored:
         scores |= _plain_scores(facts, facts["baselines"])
     for row in read_metrics(run.path / "metrics.jsonl") if run else []:
         scores |= {name: row[name] for name in ("tokens", "seconds") if run and row["step"] == run.record["steps"]}
+    scores |= {"best_step": run.record["final_step"]} if run and "final_step" in run.record else {}
     warnings = (run.diagnosis if run else []) + (measured[""].warnings if measured else [])
     notes = [note for note in [*(run.notes if run else []), *facts.get("notes", [])] if note not in warnings]
     return _Scored(candidate, scores, warnings, notes, measured)
@@ -164,7 +165,7 @@ def _columns(groups: list[Group], retokenized: bool, warn: Callable[[str], None]
     names = list(dict.fromkeys(name for group in groups for name in group.spread()))
     if retokenized and all({"bits_per_byte", "val_bits_per_byte"} & group.spread().keys() for group in groups):
         warn("The models have different tokenizers, so only bits per byte are shown.")
-        return [name for name in names if "bits_per_byte" in name or name in ("tokens", "seconds")]
+        return [name for name in names if "bits_per_byte" in name or name in COSTS]
     if retokenized:
         warn(
             "The runs have different tokenizers, so loss and accuracy are not comparable. Of causal models, pass data "
@@ -175,7 +176,7 @@ def _columns(groups: list[Group], retokenized: bool, warn: Callable[[str], None]
 # %% ../../nbs/analysis/14_ranking.ipynb #d152f553
 def _deciding(rows: _Rows, columns: list[str], of_text: bool) -> tuple[str, str]:
     "The score that the rows are ranked by, and the one that they are compared by."
-    spreads = [spread for group, _ in rows if (spread := group.spread()).keys() - {"tokens", "seconds"}]
+    spreads = [spread for group, _ in rows if (spread := group.spread()).keys() - COSTS.keys()]
     shared = [name for name in columns if all(name in spread for spread in spreads)]
     asked = {(run.identity["chosen_by"] or ["val_loss"])[0] for group, _ in rows for run in group.runs}
     own = [name for name in asked if len(asked) == 1 and lower_is_better(name) is not None]

@@ -43,10 +43,10 @@ def _targets(options: ExportOptions) -> dict[str, Path]:
     "The files to write, by what they hold."
     if not (options.out and is_corpus(options.corpus) and not Corpus(options.corpus).foreign):
         raise LmnbError("export needs a corpus that lmnb prepared, and a file: lmnb export CORPUS clean.jsonl.gz")
-    named = {"kept": options.out, "dropped": options.dropped}
+    named = {"kept": options.out, "val": options.val_out, "dropped": options.dropped}
     targets = {role: Path(name).expanduser().absolute() for role, name in named.items() if name}
     if len({os.path.realpath(path) for path in targets.values() if ending_of(path)}) < len(targets):
-        raise LmnbError("The kept and the dropped documents need a file each. Give dropped another name.")
+        raise LmnbError("The kept and the dropped documents need a file each. Give dropped or val_out another name.")
     return targets | {"card": Path(f"{targets['kept']}.README.md"), "figure": Path(f"{targets['kept']}.png")}
 
 
@@ -82,16 +82,17 @@ def _write_rows(
     import pyarrow as pa
 
     names, counts = added_names(list(map(str, own))), Counter[str]()
+    roles = {"train": "kept", "val": "val" if "val" in drafts else "kept", None: "dropped"}
     with ExitStack() as opened:
         writers = {}
         for role, (path, ending) in drafts.items():
-            added = KEPT_COLUMNS if role == "kept" else DROPPED_COLUMNS
+            added = DROPPED_COLUMNS if role == "dropped" else KEPT_COLUMNS
             types = own | {names[name]: pa.int64() if name.endswith("line") else pa.string() for name in added}
             writers[role] = opened.enter_context(writer_for(path, ending, types))
         for records in groups():
             counts.update(record.split or "dropped" for record in records)
             for role, write in writers.items():
-                write([row_of(record, names, files) for record in records if bool(record.split) == (role == "kept")])
+                write([row_of(record, names, files) for record in records if roles[record.split] == role])
     return counts
 
 # %% ../../nbs/top/06_exporting.ipynb #8fe9a1e2
@@ -128,11 +129,12 @@ class Export:
     dropped: Path | None
     card: Path
     documents: dict[str, int]
+    val: Path | None = None  # the file of the validation documents, if they have one of their own
 
     def __repr__(self) -> str:
         kept, lost = self.documents["train"] + self.documents["val"], self.documents["dropped"]
         where = f" in {shown(self.dropped)}" if self.dropped else ""
-        first = f"{plural(kept, 'document')} in {shown(self.path)}"
+        first = f"{plural(kept, 'document')} in {shown(self.path)}" + (f" and {shown(self.val)}" if self.val else "")
         return f"Export({first}; {lost:,} dropped{where}; card in {shown(self.card)})"
 
 # %% ../../nbs/top/06_exporting.ipynb #dd743d07
@@ -143,9 +145,10 @@ def _write_card(
         sheet = DataSheet(stored | {"clusters": sheet.facts["clusters"]}, corpus.manifest["samples"])
     train, val, lost = result.documents.values()
     where = f", and are in {result.dropped.name}" if result.dropped else ""
+    together = f"Both are in this one file, so select by the column {added['split']} before you train."
     about = (
         f"Of {plural(train + val + lost, 'document')}, {train:,} are for training and {val:,} for validation. "
-        f"Both are in this one file, so select by the column {added['split']} before you train. "
+        f"{f'The latter are in {result.val.name}.' if result.val else together} "
         f"The other {lost:,} were dropped{where}."
     )
     columns = {new: _MEANINGS[name] for name, new in added.items()}
@@ -170,7 +173,7 @@ def _write(
     for note in (notes := _notes(replayed, own, typed, added)):
         notice(note)
     documents = {name: counts[name] for name in ("train", "val", "dropped")}
-    result = Export(targets["kept"], targets.get("dropped"), targets["card"], documents)
+    result = Export(targets["kept"], targets.get("dropped"), targets["card"], documents, targets.get("val"))
     sheet = DataSheet(facts_of(request.pipeline.options, replayed.tally), replayed.tally.samples)
     _write_card(corpus, sheet, result, notes, added, drafts)
     return result

@@ -76,7 +76,7 @@ def _metadata(record: RunRecord, architecture: str) -> ModelCardData:
         language=sorted(languages) or None,
         base_model=start["source"] if start["revision"] else None,
         datasets=sorted(datasets) or None,
-        model_name=f"{slug(record['model']['name'])}-{record['settings']['objective']}",
+        model_name=f"{slug(record['model']['name'])}-lmnb",
         eval_results=results or None,
     )
 
@@ -140,7 +140,7 @@ def model_card(record: RunRecord, architecture: str, first: dict[str, Any]) -> s
             record.get("verdict", ""),
         ],
         "Vocabulary": [Table(record["vocabulary"])] if "vocabulary" in record else [],
-        "Notes": list(dict.fromkeys([*record["notes"], *data_notes(record["data"])[:20]])),
+        "Notes": list(dict.fromkeys([*record.get("ending", []), *record["notes"], *data_notes(record["data"])[:20]])),
         "Compute": [_compute(record)],
     }
     metadata = _metadata(record, architecture)

@@ -62,6 +62,7 @@ class RunRecord(Record, Environment):
     error: NotRequired[str]
     steps: int  # that are planned; in a finished run, that were taken
     final_step: NotRequired[int]  # the step of the saved weights, if the best was chosen
+    ending: NotRequired[list[str]]  # why training stopped early, and which step was chosen
     continues: NotRequired[dict[str, Any]]  # the `run` and the `step` that this one went on from
     own_code: NotRequired[dict[str, str]]  # the file in the run with the source of each of the user's functions
     compute: NotRequired[dict[str, float]]  # the tokens and the seconds of all steps
@@ -196,7 +197,7 @@ def _data_faults(about: DataRecord) -> list[str]:
 def _facts(run: "Run") -> dict[str, Any]:
     record, finished = run.record, run.finished
     facts: dict[str, Any] = {"run": shown(run.path), "status": record["status"], "steps": record["steps"]}
-    facts |= {"best step": record["final_step"]} if "final_step" in record else {}
+    facts |= {"ending": "\n".join(record["ending"])} if "ending" in record else {}
     facts["trained"] = "{name}, {parameters:,} parameters".format(**record["model"])
     facts["weights"] = record["settings"]["weights"]
     facts |= (

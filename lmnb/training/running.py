@@ -259,16 +259,18 @@ def _ending(job: Job, learner: Learner, log: MetricsLog, checkpoints: Checkpoint
         facts["final_step"] = step = best["step"] if best else facts["steps"]
         lost = f" among the sound checkpoints; that of step {standing.step} is gone" * (step != standing.step)
         notes.append(f"The model has the weights of step {step:,}, the best by {standing.criterion.name}{lost}.")
-    return last if last.get("step") == facts.get("final_step", facts["steps"]) else {}, facts | {"notes": notes}
+    return last if last.get("step") == facts.get("final_step", facts["steps"]) else {}, facts | (
+        {"ending": notes} if notes else {}
+    )
 
 # %% ../../nbs/training/23_running.ipynb #805bc400
 def _conclude(
     job: Job, learner: Learner, log: MetricsLog, checkpoints: Checkpoints, record: RunRecord, until: float
 ) -> None:
     last, facts = _ending(job, learner, log, checkpoints)
-    for note in facts["notes"]:
+    for note in facts.get("ending", []):
         notice(note)
-    record = record | facts | {"notes": list(dict.fromkeys(record["notes"] + facts["notes"]))}
+    record = record | facts
     stopped = Stopped("Stopped after the last step. The same command scores and saves the model.")
     try:
         if not last or job.options.eval_tokens:  # a damaged log may have lost the scores
