@@ -21,6 +21,7 @@ pytestmark = pytest.mark.usefixtures("graphs")
 
 @pytest.mark.parametrize("optimizer", ["adamw", "muon"])
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_replays_equal_eager_steps_and_resume_to_the_same_bits(case, optimizer, inputs):
     options = options_of(case, inputs, optimizer=optimizer)
     captured_equals_eager(options, Path())
@@ -29,6 +30,7 @@ def test_replays_equal_eager_steps_and_resume_to_the_same_bits(case, optimizer, 
 
 @pytest.mark.parametrize("case", ["masked", "causal, documents"])
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+@pytest.mark.slow
 def test_each_precision(precision, case, inputs, monkeypatch):
     monkeypatch.setattr("lmnb.training.devices.choose_precision", lambda asked, *machine: asked)  # fp16 on a CPU too
     options = options_of(case, inputs, precision=precision, optimizer="muon")
@@ -81,6 +83,7 @@ def test_warming_up_leaves_buffers_as_they_were(inputs):
     assert learner.execution.path != "eager" and learner.model.bert.passes == 2  # one for each micro-batch
 
 
+@pytest.mark.slow
 def test_two_ranks_replay_what_they_compute_eagerly_and_resume(inputs):
     options = options_of("masked", inputs, devices=2, micro_batch_size=3, optimizer="muon")
     if torch.cuda.device_count() == 1:
@@ -180,6 +183,7 @@ def captured_before_the_checkpoint_is_loaded(monkeypatch):
 
 
 @pytest.mark.parametrize("fault", [warm_up_not_undone, captured_before_the_checkpoint_is_loaded])
+@pytest.mark.slow
 def test_the_comparison_across_a_resume_notices(fault, inputs, monkeypatch):
     if fault is captured_before_the_checkpoint_is_loaded and torch.cuda.is_available():
         pytest.skip("a real graph would write to freed memory")

@@ -200,6 +200,7 @@ def copies():
     return partial(prepare, ["a.jsonl", "b.jsonl"], clean="repeated_lines", dedup="near", quality={"digits": 1})
 
 
+@pytest.mark.slow
 def test_the_first_is_kept_whatever_the_workers_shards_and_memory(copies, monkeypatch):
     whole = copies(out="whole", workers=1, val_fraction=0)
     assert texts_of(whole) == made_up(200)

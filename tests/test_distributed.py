@@ -34,6 +34,7 @@ def assert_close(run, alone):
         )
 
 
+@pytest.mark.slow
 def test_two_devices_from_papermill_resume_what_one_began(plain):
     lmnb.train(**plain, max_minutes=1e-6, out="run")
     done = papermill("03_train.ipynb", **plain, devices=2, out="run")
@@ -43,6 +44,7 @@ def test_two_devices_from_papermill_resume_what_one_began(plain):
     assert_close(lmnb.Run("run"), lmnb.train(**plain, out="alone"))
 
 
+@pytest.mark.slow
 def test_two_nodes_with_one_preparing(plain):
     options = plain | {"data": "a.jsonl", "val_data": "b.jsonl", "tokenizer": "bert-mini", "out": "run"}
     # Meeting through files keeps torchrun's store from listening on every interface.
@@ -72,6 +74,7 @@ def test_two_nodes_with_one_preparing(plain):
     assert_close(lmnb.Run("run"), lmnb.train(**plain, out="alone"))
 
 
+@pytest.mark.slow
 def test_a_failing_rank_ends_the_run_with_its_error_and_leaves_no_process(plain):
     Path("mine.py").write_text(
         "import os\n"
@@ -89,6 +92,7 @@ def test_a_failing_rank_ends_the_run_with_its_error_and_leaves_no_process(plain)
     assert len(pids) == 3 and not any(map(psutil.pid_exists, pids))
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_gives_the_same_bytes_though_a_worker_dies(texts):
     from distributed import LocalCluster
 

@@ -171,6 +171,7 @@ def test_what_cannot_be_scored_says_why(causal, jsonl):
             lmnb.evaluate(*arguments, **more)
 
 
+@pytest.mark.slow
 def test_the_command_prints_json_and_the_notebook_a_report(causal):
     assert json.loads(command("lmnb", "evaluate", causal.path).stdout)["loss"] == approx(lmnb.evaluate(causal)["loss"])
     done = papermill("04_evaluate.ipynb", model=causal.path, stride=8)

@@ -248,6 +248,7 @@ def test_under_true_a_late_failure_saves_the_run_and_the_advice_works(inputs, gr
 
 
 @pytest.mark.skipif(torch.cuda.device_count() == 1, reason="needs two GPUs, or none")
+@pytest.mark.slow
 def test_a_failure_on_one_rank_stops_all_with_its_reason_and_a_checkpoint(inputs, graphs):
     late_read = "loss + 0 * loss.item() if os.environ['RANK'] == '1' and len(batch['labels']) < 4 else loss"
     with pytest.raises(LmnbError, match="reads on the host, at (line 19|`return loss.*`) in loss"):

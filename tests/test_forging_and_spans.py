@@ -12,6 +12,7 @@ import lmnb
 @pytest.mark.parametrize(
     "model, more", [("electra", {}), ("modernbert-tiny", {"packing": "documents", "tokenizer": "wordpiece"})]
 )
+@pytest.mark.slow
 def test_a_discriminator_resumes_and_fine_tunes_like_any_other(model, more, pretrained, jsonl, texts):
     model = model if "-" in model else pretrained[model]
     run = assert_resumes_exactly(model=model, data=jsonl, objective="rtd", **more)
@@ -40,6 +41,7 @@ def test_the_replacements_do_not_depend_on_the_micro_batch(pretrained, jsonl):
 
 
 @pytest.mark.parametrize("family, objective", [("electra", "rtd"), ("t5", "denoise")])
+@pytest.mark.slow
 def test_the_captured_step_equals_the_eager_one(family, objective, pretrained, jsonl, graphs):
     options = BRIEF | {"objective": objective, "max_steps": 8}
     eager, captured = (

@@ -82,6 +82,7 @@ def test_a_checkpoint_of_a_lora_run_is_a_merged_model(pretrained, english):
 
 
 @pytest.mark.parametrize("limit", [{"lora": 2}, {"lora": 2, "optimizer": "muon"}, {"freeze": "body"}])
+@pytest.mark.slow
 def test_checkpointed_and_captured_steps_learn_the_same(limit, pretrained, english, graphs):
     def trained(**more):
         return lmnb.train(pretrained["llama"], english, **BRIEF | {"max_steps": 8} | limit | more)

@@ -129,6 +129,7 @@ def test_mistakes(rows, options, message):
         lmnb.prepare_labelled(write_jsonl("a.jsonl", rows), **options)
 
 
+@pytest.mark.slow
 def test_a_classifier_learns_and_its_pipeline_answers_with_names(reviews, small):
     Path("small.json").write_text(json.dumps(json.loads(Path("small.json").read_text()) | {"hidden_size": 64}))
     pretrained = lmnb.train(**small)
@@ -153,6 +154,7 @@ def test_a_classifier_learns_and_its_pipeline_answers_with_names(reviews, small)
 
 
 @pytest.mark.parametrize("model", ["distilbert/distilbert-base-uncased", "gpt-mini"])
+@pytest.mark.slow
 def test_other_models_classify(model, reviews):
     run = lmnb.train(model, reviews, label_column="label", block_size=16, batch_size=4, max_steps=1)
     assert (

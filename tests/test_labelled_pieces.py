@@ -167,6 +167,7 @@ def test_rows_that_are_refused_while_they_are_written_leave_nothing():
     assert not Path("rows").exists()
 
 
+@pytest.mark.slow
 def test_memory_hardly_grows_with_the_rows(monkeypatch):
     for module in (spooled_rows, labelled_rows):
         monkeypatch.setattr(module, "PIECE", 500)

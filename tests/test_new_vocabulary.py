@@ -131,6 +131,7 @@ def test_roberta_reads_shared_tokens_as_before_although_its_padding_id_has_moved
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_added_tokens_resume_and_load_in_plain_transformers(family, pretrained):
     objective = FAMILIES[family][2]
     run = assert_resumes_exactly(model=pretrained[family], data=foreign_file(), objective=objective, add_tokens=150)

@@ -81,6 +81,7 @@ def test_mistakes(model, options, message, story):
         lmnb.train(model, story, **BRIEF, **options)
 
 
+@pytest.mark.slow
 def test_an_objective_in_a_file_is_part_of_the_identity(story):
     source = (
         "from lmnb.objectives.causal import CausalLM\n"
@@ -96,6 +97,7 @@ def test_an_objective_in_a_file_is_part_of_the_identity(story):
     assert losses[2] == pytest.approx(2 * losses[0]) and len(list(Path("runs").iterdir())) == 2
 
 
+@pytest.mark.slow
 def test_a_new_built_in_objective_trains_and_is_scored_by_name_and_takes_nothing_over(small, monkeypatch):
     from lmnb.objectives import objective
     from lmnb.objectives.causal import CausalLM

@@ -25,6 +25,7 @@ def forget_new_objectives():
 
 
 @pytest.mark.parametrize("name", PROGRAMS["notebooks"])
+@pytest.mark.slow
 def test_the_cells_of_a_notebook(name, monkeypatch):
     """The cells make their own assertions."""
     monkeypatch.setenv("IN_TEST", "1")

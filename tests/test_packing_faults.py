@@ -62,6 +62,7 @@ def test_shuffling_only_reorders(large, expected):
     assert documents(plain, "val") == documents(expected, "val")
 
 
+@pytest.mark.slow
 def test_killed_while_making_shards_it_goes_on_from_the_finished_ones(large, expected, capsys):
     process = started(large)
     while len(list(Path("corpus/.partial").glob("*.shard"))) < 3:
@@ -85,6 +86,7 @@ def test_killed_while_making_shards_it_goes_on_from_the_finished_ones(large, exp
 
 
 @pytest.mark.parametrize("moment", ["incoming_files", "sync", "clear_work"])
+@pytest.mark.slow
 def test_killed_while_finishing_it_is_whole_or_unfinished(moment, large, expected):
     ready = {
         "incoming_files": "os.path.exists('corpus/.partial/val.idx')",

@@ -48,6 +48,7 @@ def test_the_train_notebook_is_a_report_and_its_model_needs_no_lmnb(jsonl):
         ({"data": "absent.jsonl"}, "There is no file at absent.jsonl"),
     ],
 )
+@pytest.mark.slow
 def test_a_mistake_stops_the_notebook(options, message):
     done = papermill("03_train.ipynb", **options)
     assert done.returncode != 0
@@ -77,6 +78,7 @@ def samples():
     shutil.copytree(ROOT / "data", "data", ignore=shutil.ignore_patterns("corpora", "tokenizers"))
 
 
+@pytest.mark.slow
 def test_the_dataset_notebook_saves_labelled_rows(samples):
     done = papermill("02_dataset.ipynb", data="data/ko-reviews.tsv", tokenizer="wordpiece", out="reviews")
     assert done.returncode == 0, done.stderr
@@ -116,3 +118,12 @@ def test_the_metadata_recipe_runs_as_it_is(samples):
     text = corpus.tokenizer.decode([*corpus.tokens("train"), *corpus.tokens("val")])
     assert "мітки: бджоли, літо\n" in text and "рік: 2021\n" in text and "café" in text and "0x9F3A" not in text
     assert Path(f"reports/{corpus.path.name}.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.slow
+def test_the_paper_runs_on_the_sample_through_the_public_interface():
+    done = papermill("paper.ipynb", train_rows=16)
+    assert done.returncode == 0, done.stderr
+    assert len([*Path("paper").glob("*.tex"), *Path("paper").glob("*.pdf")]) == 8
+    assert r"\pm" in Path("paper/depths.tex").read_text()
+    assert "from lmnb" not in (ROOT / "nbs/paper.ipynb").read_text()

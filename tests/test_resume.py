@@ -43,6 +43,7 @@ def wait_for(process, pattern="run/checkpoints/step-*"):
 
 
 @pytest.mark.parametrize("objective", SHAPES)
+@pytest.mark.slow
 def test_sigkill_in_the_middle_of_a_checkpoint_of_a_later_epoch(objective, texts):
     options = job(objective, texts) | {"tokenizer": "wordpiece"}
     code = (
@@ -61,6 +62,7 @@ def test_sigkill_in_the_middle_of_a_checkpoint_of_a_later_epoch(objective, texts
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_signal_saves_and_stops_and_a_second_process_is_refused(number, small):
     small |= {"max_steps": 150, "batch_size": 2}
     process = subprocess.Popen(
@@ -81,6 +83,7 @@ def test_a_signal_saves_and_stops_and_a_second_process_is_refused(number, small)
     assert_same(resumed, lmnb.train(**small, out="whole"))
 
 
+@pytest.mark.slow
 def test_sigterm_to_papermill(small, jsonl):
     words = lmnb.train_tokenizer(jsonl, "wordpiece", 1000).path
     small |= {"data": jsonl, "tokenizer": words, "max_steps": 200, "batch_size": 2}

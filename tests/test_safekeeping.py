@@ -53,6 +53,7 @@ def test_an_overwritten_run_stays_until_its_replacement_is_finished(train, failu
 
 
 @pytest.mark.parametrize("start", ["run", "run/model", "run/checkpoints/step-00000004"])
+@pytest.mark.slow
 def test_a_run_is_continued_in_place_and_keeps_what_it_started_from(train, start):
     first = weights(train())
     whole = train(model=start, out="whole")

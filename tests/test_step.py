@@ -151,6 +151,7 @@ def test_muon_adds_at_most_120_operators(inputs):
     assert operators("gpt-mini", inputs, optimizer="muon") - operators("gpt-mini", inputs) <= 120
 
 
+@pytest.mark.slow
 def test_the_budgets_notice_an_optimizer_that_takes_one_tensor_at_a_time(inputs, monkeypatch):
     stock_muon(monkeypatch)
     assert operators("gpt-mini", inputs, optimizer="muon") - operators("gpt-mini", inputs) > 120

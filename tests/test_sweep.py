@@ -39,6 +39,7 @@ def quick(causal, jsonl):
     return causal | {"tokenizer": str(lmnb.train_tokenizer(jsonl, "wordpiece", 1000).path)}
 
 
+@pytest.mark.slow
 def test_a_sweep_goes_past_a_failure_keeps_reports_and_skips_what_is_finished(quick, capsys):
     done = papermill("05_compare.ipynb", **quick, grid='{"lr": [1e30, 0.01]}', out="study")
     assert done.returncode == 0, done.stderr
@@ -53,6 +54,7 @@ def test_a_sweep_goes_past_a_failure_keeps_reports_and_skips_what_is_finished(qu
     assert comparison.table["seeds"].tolist() == [2] and not comparison.failures
 
 
+@pytest.mark.slow
 def test_a_grid_over_a_filter_scores_all_runs_on_one_text_that_none_has_read(causal):
     comparison = lmnb.sweep(**causal, grid={"max_tokens_per_char": [None, 0.25]})
     (held,) = Path("data/corpora").glob("held-out-*.jsonl")
@@ -78,6 +80,7 @@ def test_a_held_out_text_inside_a_longer_document_is_kept_out_too(causal, texts)
         assert not [ids for ids in rows if len(ids) >= 32 and str(ids)[1:-1] in read]
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_the_sweep_and_its_run(small):
     arguments = [BIN / "lmnb", "sweep", *flags(small | {"max_steps": 100_000}), "--seeds", "0", "1"]
     process = subprocess.Popen(
@@ -90,6 +93,7 @@ def test_ctrl_c_stops_the_sweep_and_its_run(small):
     assert process.wait() == 130 and lmnb.Run(*Path("runs").iterdir()).record["status"] == "stopped"
 
 
+@pytest.mark.slow
 def test_without_the_notebooks_a_sweep_runs_the_command(small, monkeypatch):
     monkeypatch.setattr("lmnb.analysis.trials.PACKAGE", Path("lmnb").absolute())
     (run,) = lmnb.sweep(**small, grid={"schedule": ["wsd"]}).runs

@@ -56,6 +56,7 @@ def test_loss_and_gradients_are_the_stock_head_s(task, family):
 
 
 @pytest.mark.parametrize("task", NEW)
+@pytest.mark.slow
 def test_killed_in_a_checkpoint_a_run_resumes_to_the_same_bits(task):
     options = job(task, max_steps=12, save_every=4, eval_every=12)
     code = (

@@ -35,6 +35,7 @@ def test_the_same_call_gives_the_same_bits_and_another_seed_does_not(small):
     assert first.record["data"]["fingerprint"] == other.record["data"]["fingerprint"]
 
 
+@pytest.mark.slow
 def test_the_command_and_the_function_are_the_same_run(small):
     done = command("lmnb", "train", *flags(small))
     assert done.returncode == 0, done.stderr
@@ -135,6 +136,7 @@ def test_a_folder_and_an_earlier_run_are_continued(small, old_checkpoint, jsonl)
     assert second.metrics["val_loss"][0] == pytest.approx(first.record["scores"]["val_loss"])
 
 
+@pytest.mark.slow
 def test_a_hub_model_is_continued(jsonl):
     run = lmnb.train("distilbert/distilbert-base-uncased", jsonl, block_size=64, batch_size=2, max_steps=1)
     assert run.metrics["val_loss"][0] < 4.5

@@ -22,6 +22,7 @@ def text(jsonl, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", TUNED)
+@pytest.mark.slow
 def test_packed_documents_get_the_stock_model_s_loss_for_each_alone(name, text):
     learner = learner_for(model=name, data=text, packing="documents", **BRIEF | {"block_size": 512})
     objective, model = learner.objective, learner.model.eval()
@@ -39,6 +40,7 @@ def test_packed_documents_get_the_stock_model_s_loss_for_each_alone(name, text):
 
 @pytest.mark.parametrize("packing", ["stream", "documents"])
 @pytest.mark.parametrize("name", TINY)
+@pytest.mark.slow
 def test_the_captured_step_equals_the_eager_one(name, packing, text, graphs):
     options = BRIEF | {"max_steps": 8, "packing": packing}
     eager, captured = (lmnb.train(name, text, cuda_graphs=on, out=str(on), **options) for on in (False, True))

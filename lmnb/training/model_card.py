@@ -60,7 +60,7 @@ def _inputs(part: DataRecord) -> dict[str, list[str]]:
 def _metadata(record: RunRecord, architecture: str) -> ModelCardData:
     parts, start = data_parts(record["data"]), record["model"]["start"]
     task = next((tag for ending, tag in _PIPELINES.items() if architecture.endswith(ending)), "text-generation")
-    names = [name for part in parts for name in _inputs(part)["train"]]
+    names = [name for part in parts for name in _inputs(part).get("train") or [part["path"]]]
     languages = {code for part in parts for code in (prepared_as(part).get("language") or "").split(",") if code}
     datasets = {found[1] for name in names if (found := re.match(r"hf://datasets/([^/@]+/[^/@]+)", name))}
     dataset, results = min(datasets, default=slug(names[0])), []

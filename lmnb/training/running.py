@@ -162,14 +162,16 @@ def _begin(
         if learner.vocabularies:
             record["vocabulary"] = learner.vocabularies
         delete_run(folder)
-        if own := keep_own_code(job.options, job.spec.name if job.spec.kind == "config" else None, folder):
-            record["own_code"] = own
         if job.branch:
             record["continues"] = {"run": shown(job.branch.run.path), "step": job.branch.step}
         where = f"{learner.ranks} x {learner.device.type}" if learner.ranks > 1 else learner.device
         notice(f"Training {job.spec.name} for {plural(learner.sampler.steps, 'step')} on {where}, in {shown(folder)}.")
     _say_how(learner, record)
     write_json(folder / "run.json", record)
+    config_file = job.spec.name if job.spec.kind == "config" else None
+    if "own_code" not in record and (own := keep_own_code(job.options, config_file, folder)):
+        record["own_code"] = own  # only now, since a folder that has files and no record is not lmnb's
+        write_json(folder / "run.json", record)
     for note in Run(folder).notes:
         notice(note)
     if not (folder / "tokenizer").exists():  # exactly as it was, for a replay after the corpus is gone
