@@ -126,7 +126,7 @@ def _print(command: str, result: Any) -> None:
     elif command in ("sweep", "compare") and hasattr(result, "best"):
         print(result.scores())
         if len(result.groups) > 1:
-            print(f"\n{result.differences()}\n\nThe best by {result.ranked_by} is {shown(result.best)}.")
+            print(f"\n{result.differences()}\n\n{result.winner()}")
     elif command == "generate":
         print(*map(as_text, result), sep="\n\n")
     elif command == "predict":

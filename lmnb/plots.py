@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from matplotlib import font_manager
+from matplotlib import font_manager, rc_context
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
@@ -45,6 +45,12 @@ class Plot(Figure):
             if not text.get_text().isascii() and (family := _family_for(text.get_text())):
                 text.set_fontfamily(["DejaVu Sans", family])
         super().draw(renderer)
+
+    def publish(self, path: Any, format: str) -> None:
+        "Save for print. Some venues want TrueType fonts in a PDF, but most CJK fonts are not, and go as outlines."
+        families = {_family_for(text.get_text()) for text in self.findobj(Text)}
+        with rc_context({"pdf.fonttype": 42 if families <= {"DejaVu Sans", None} else 3}):
+            self.savefig(path, format=format, dpi=200)
 
     def _repr_png_(self) -> bytes:
         png = io.BytesIO()

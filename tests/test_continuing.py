@@ -75,3 +75,25 @@ def test_from_the_command_on_two_devices():
     first, long = (lmnb.train(**STEADY | {"max_steps": steps}, devices=2) for steps in (4, 8))
     assert command("lmnb", "train", "--continue-from", first.path, "--max-steps", 8, "--out", "on").returncode == 0
     assert weights("on") == weights(long)
+
+
+def test_only_runs_with_the_same_past_are_seeds_of_one_row():
+    firsts = [lmnb.train(**STEADY | {"lr": lr}, seed=seed) for lr, seed in [(0.01, 0), (0.01, 1), (0.001, 2)]]
+    comparison = lmnb.compare([lmnb.train(continue_from=first, lr=0.005, max_steps=6) for first in firsts])
+    assert sorted(comparison.table["seeds"]) == [1, 2]
+
+
+def test_a_grid_over_epochs_beats_the_inherited_steps(in_process):  # noqa: F811
+    runs = lmnb.sweep(continue_from="run", grid={"epochs": [0.5, 1]}).runs
+    assert len({run.record["steps"] for run in runs}) == 2
+
+
+def test_it_remembers_how_its_rows_were_made_and_the_commands_before_it():
+    first = lmnb.train(**STEADY | CLASSIFY, label_column="label", out="first")
+    second = lmnb.train(continue_from=first, max_steps=6)
+    card = (second.path / "model/README.md").read_text()
+    assert card.count("--data=rows.jsonl") == 2 and "--out=first" in card
+    shutil.rmtree("data"), shutil.move("rows.jsonl", "moved.jsonl")
+    with refused("Something that", "rows.jsonl is gone"):
+        lmnb.reproduce(second)
+    assert lmnb.reproduce(second, data="moved.jsonl").identical

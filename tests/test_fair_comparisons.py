@@ -86,6 +86,7 @@ def test_different_test_sets_are_marked_and_train_rows_shares_one():
     }
     cut = lmnb.sweep(**options, grid={"subset": [12, 30]})
     assert sorted(cut.table["test_set"]) == ["A", "B"] and "not comparable" in list(cut.table["verdict"])
+    assert lmnb.compare(["run", "classifier"]).best is None
     assert "[B]" in repr(cut) and r"\textsuperscript{B}" in cut.latex() and "different test sets" in cut.latex()
     curve = lmnb.sweep(**options, grid={"train_rows": [8, 16, 32]})
     assert "test_set" not in curve.table and curve.table["documents_low"].count() == 2
@@ -111,6 +112,12 @@ def test_other_models_get_the_same_context_and_their_scores_are_remembered(monke
 def test_a_hub_model_beside_a_run():
     table = lmnb.compare(["run", "distilbert/distilgpt2"], "new.jsonl").table
     assert table["bits_per_byte"][0] == lmnb.evaluate("distilbert/distilgpt2", "new.jsonl", 16)["bits_per_byte"]
+
+
+def test_a_copy_of_a_run_s_model_has_its_tokenizer_and_no_plain_baseline():
+    table = lmnb.compare(["run", shutil.copytree("run/model", "bare")], "new.jsonl").table
+    assert table["loss"].nunique() == 1 and table["baseline_loss"].count() == 1
+    assert len(lmnb.compare("run/checkpoints/*", "new.jsonl").groups) == 2
 
 
 def test_curves_of_different_tokenizers_share_bits_per_byte():

@@ -1,7 +1,11 @@
 """The best step, samples for evaluation, changes to the architecture, checkpoints, dry runs and the model card."""
 
 import json
+import re
+import runpy
 import shutil
+from functools import partial
+from math import log
 from pathlib import Path
 
 import pytest
@@ -154,3 +158,33 @@ def test_elsewhere_reproduce_names_all_that_is_missing_and_the_kept_copies_do():
         lmnb.reproduce(run)
     kept = {name: str(run.path / run.record["own_code"][name]) for name in ("keep", "model")}
     assert lmnb.reproduce(run, data="moved.jsonl", clean=[str.lower], **kept).identical
+
+
+LIMIT, WORDS, OLD = 64, frozenset({"mill", "boat"}), re.compile("old")
+
+
+def is_short(text, limit=LIMIT):
+    return log(len(text)) < log(limit)
+
+
+alias = is_short
+
+
+def has_word(text):
+    return alias(text) and bool(WORDS & {*text.split()}) or bool(OLD.match(text))
+
+
+FILTERS = {
+    "default": is_short,
+    "partial": partial(is_short, limit=66),
+    "helpers": has_word,
+    "lambda": lambda text: len(text) > LIMIT - 6,
+}
+
+
+def test_the_kept_copies_of_functions_in_memory_do_the_same():
+    run = lmnb.train(**TEXT, keep=FILTERS)
+    for name, function in FILTERS.items():
+        file, _, called = run.record["own_code"][f"keep {name}"].partition(":")
+        assert list(map(runpy.run_path(run.path / file)[called], TEXTS)) == list(map(function, TEXTS))
+        assert f"RUN/{file}" in (run.path / "model/README.md").read_text()

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean, stdev
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from ..errors import LmnbError
 from ..files import shown
 from ..fingerprints import digest
 from ..hub_access import hub_commit
-from ..options import TrainOptions
+from ..options import TokenizerKind, TrainOptions
 from ..presets import presets
 from ..tables import clipped
 from ..text.sources import items_of
@@ -123,12 +123,16 @@ def settings_of(run: Run) -> dict[str, tuple[Any, Any]]:
     for name in ("config", "objective_options"):
         found |= {f"{name}.{key}": (value, value) for key, value in (run.resolved[name] or {}).items()}
         del found[name]
-    branch = record.get("continues", {}).get("step")  # each seed may go on from a run of its own
-    found["continue_from"] = (branch, branch and f"step {branch}")
+    branch = record.get("continues", {})  # each seed may go on from a run of its own
+    found["continue_from"] = (branch.get("history"), f"step {branch['step']}" if branch else None)
+    rows = (asked := run.resolved.get("train_rows")) and min(asked, record["data"]["rows"]["train"])
+    found["train_rows"] = (rows, rows)
     found["best_by"] = ((run.identity["chosen_by"] or ["val_loss"])[0],) * 2
     found["model"] = (run.identity["model_digest"], record["model"]["name"])
     found["data"] = (_prepared_from(run), settings["data"] or "Python's documentation")
-    found["tokenizer"] = (run.tokenizer.fingerprint, settings["tokenizer"])
+    kind = record["given"]["tokenizer"]
+    label = f"{kind}-{len(run.tokenizer)}" if kind in get_args(TokenizerKind) else settings["tokenizer"]
+    found["tokenizer"] = (run.tokenizer.fingerprint, label)
     found["objective"] = ([settings["objective"], run.identity["objective_digest"]], settings["objective"])
     for name in ("keep", "exclude", "val_data"):
         keys = [key for key in _made_with(run, f"{name}_digest") if key not in (None, digest([]))]

@@ -71,11 +71,11 @@ def _difference_row(group: Group, difference: Difference | str) -> dict[str, Any
     }
 
 
-def _verdict(group: Group) -> str:
+def _verdict(group: Group, scores: Sequence[str]) -> str:
     "A sentence, if the mean of `group` does not beat its plain baseline."
-    means = {name: mean for name, (mean, _) in group.spread().items()}
+    means = {name: mean for name, (mean, _) in group.spread().items() if name in scores}
     plain = {name.removeprefix("baseline_"): mean for name, mean in means.items() if name.startswith("baseline_")}
-    said = verdict(means, {"the baseline": plain})
+    said = verdict(means, {"a guess without a network": plain})
     return f"{as_text(str(group))}: {said}" if said and " beats " not in said else ""
 
 # %% ../../nbs/analysis/13_comparison.ipynb #1abac1bb
@@ -91,18 +91,16 @@ def files_to_save(names: Any) -> list[Path]:
 
 
 def _save(comparison: "Comparison", path: Path) -> None:
-    from matplotlib import rc_context
-
     with writing_to(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         if (ending := path.suffix.lower()) == ".csv":
             warnings = {"warnings": "\n".join(comparison.caveats)} if comparison.caveats else {}
             return write_table(path, [[row | warnings for row in comparison.rows()]], ["runs", *warnings])
-        with atomic(path) as draft, rc_context({"pdf.fonttype": 42}):
+        with atomic(path) as draft:
             if ending == ".tex":
                 draft.write_text(comparison.latex(), "utf-8")
             else:
-                comparison.figure().savefig(draft, format=ending[1:], dpi=200)
+                comparison.figure().publish(draft, ending[1:])
 
 # %% ../../nbs/analysis/13_comparison.ipynb #fdd157d3
 @dataclass(repr=False)
@@ -118,14 +116,18 @@ class Comparison:
     compared_by: str = "val_loss"
     against_baseline: list[Difference | str] = field(default_factory=list)  # for each group
     per_byte: bool = False  # whether the curves can share an axis only in bits per byte
+    ranked: bool = True  # whether the rows' scores can be compared, so that there is a best
+    method: list[str] = field(default_factory=list)  # those of the notes which say what the scores were measured on
 
     @property
     def runs(self) -> list[Run]:
         return [run for group in self.groups for run in group.runs]
 
     @property
-    def best(self) -> Run | str:
-        "The best seed of the best row, or the name of its model if that is not a run."
+    def best(self) -> Run | str | None:
+        "The best seed of the best row, or the name of its model if that is not a run; None if there is no telling."
+        if not self.ranked:
+            return None
         group, sign = self.groups[0], -1 if lower_is_better(self.ranked_by) is False else 1
         scores = [sign * (found.get(self.ranked_by) or 0) for found in group.scores]
         return group.model or group.runs[scores.index(min(scores))]
@@ -192,19 +194,25 @@ class Comparison:
             name for name in self.columns if self.compared_by.removeprefix("test_") in name and "baseline" not in name
         ]
         chosen = self._known(items_of(scores) if scores else usual)
-        return latex_table(self.groups, self.against_baseline, chosen, self.caveats, caption, digits)
+        return latex_table(self.groups, self.against_baseline, chosen, self.method + self.caveats, caption, digits)
 
     def save(self, *files: str | os.PathLike) -> None:
         "Write the table to each of `files` that ends in .tex or .csv, and the figure to each .pdf or .png."
-        for path in files_to_save(list(files)):
+        for path in files_to_save([name for each in files for name in (each if isinstance(each, list) else [each])]):
             _save(self, path)
 
+    def winner(self) -> str:
+        "Which is best, in a sentence."
+        if (best := self.best) is None:
+            return f"None can be called the best, since their {self.ranked_by} does not measure the same thing."
+        return f"The best by {self.ranked_by} is {as_text(self.groups[0].model or shown(best))}."
+
     def _tables(self) -> list[Table]:
-        best = [f"The best by {self.ranked_by} is {self.groups[0].model or shown(self.best)}."] * (len(self.groups) > 1)
+        best = [self.winner()] * (len(self.groups) > 1)
         lists = {
             "warning": self.caveats,
             "note": best + self.notes,
-            "verdict": list(filter(None, map(_verdict, self.groups))),
+            "verdict": list(filter(None, (_verdict(group, self.columns) for group in self.groups))),
         }
         tables = [self.scores(), *[self.differences()] * (len(self.groups) > 1)]
         return tables + [Table([{title: line} for line in lines]) for title, lines in lists.items() if lines]

@@ -65,9 +65,7 @@ def deciding_units(ours: np.ndarray, theirs: np.ndarray) -> tuple[list[int], flo
     order = np.argsort(-np.abs(shares), kind="stable")
     for count in range(1, min(10, len(order) // 10) + 1):
         a, b = (float(np.divide(*each[order[count:]].sum(0))) for each in (ours, theirs))
-        if (
-            np.abs(shares[order[:count]]).sum() > np.abs(shares).sum() / 2
-            and (a - b) * shares.sum() < shares.sum() ** 2 / 2
-        ):
+        make_up_half = np.abs(shares[order[:count]]).sum() > np.abs(shares).sum() / 2
+        if make_up_half and shares.sum() and (a - b) / shares.sum() < 0.5:  # what is left of the difference
             return sorted(order[:count].tolist()), a, b
     return None

@@ -49,7 +49,7 @@ def _score_cell(group: Group, score: str, places: int) -> str:
     if score not in (spread := group.spread()):
         return "--"
     mean, deviation = spread[score]
-    cell = f"${mean:.{places}f}" + (rf" \pm {deviation:.{places}f}" if deviation is not None else "") + "$"
+    cell = f"${mean:z.{places}f}" + (rf" \pm {deviation:.{places}f}" if deviation is not None else "") + "$"
     return cell + (rf"\textsuperscript{{{mark}}}" if (mark := group.mark(score)) else "")
 
 
@@ -57,7 +57,7 @@ def _difference_cell(difference: Difference | str, places: int) -> str:
     if isinstance(difference, str):
         return difference
     signs = {"within the noise": r"^\dagger", "better": "", "worse": ""}
-    return f"${difference.value:+.{places}f}{signs.get(difference.verdict, '^?')}$"
+    return f"${difference.value:+z.{places}f}{signs.get(difference.verdict, '^?')}$"
 
 # %% ../../nbs/analysis/12_publishing.ipynb #4cca9e13
 _LEGEND = {
@@ -74,7 +74,7 @@ def _rows(
         return (
             decimals([group.spread()[score] for group in groups if score in group.spread()])
             if digits is None
-            else digits
+            else max(0, digits)
         )
 
     names = list(dict.fromkeys(name for group in groups for name in group.settings))
@@ -163,14 +163,14 @@ def _draw_scores(panel: Any, groups: list[Group], score: str) -> None:
     labels = [", ".join(map(str, g.settings.values())) + f" [{g.mark(score)}]" * bool(g.mark(score)) for g in groups]
     panel.plot([g.spread().get(score, [math.nan])[0] for g in groups], range(len(groups)), "k|", markersize=14)
     panel.set_yticks(range(len(groups)), [drawable(clipped(text, 30), f"row {n}") for n, text in enumerate(labels, 1)])
-    names = drawable(clipped(", ".join(groups[0].settings), 40), "")
+    names = drawable(clipped(", ".join(groups[0].settings), 30), "")
     panel.set(xlabel=title, ylabel=names, ylim=(len(groups) - 0.5, -0.5))
 
 # %% ../../nbs/analysis/12_publishing.ipynb #ee26b920
 def paper_figure(
     groups: list[Group], score: str, curves: dict[str, list[Any]], per_byte: bool, notes: Sequence[str]
 ) -> Any:
-    "The `score` of every seed, beside any learning `curves`, and the `notes` under both."
+    "The `score` of every seed, beside any learning `curves` in the same colours, and the `notes` under both."
     from lmnb.plots import drawable, panels
 
     figure, axes = panels(1 + bool(curves))
@@ -181,7 +181,6 @@ def paper_figure(
             line.set_color(f"C{number % 10}")
         for band, line in zip(axes[1].collections, axes[1].lines):
             band.set_color(line.get_color())
-        axes[1].legend(frameon=False, fontsize="x-small")
     lines = [
         drawable(line, "(see the table)")
         for note in notes

@@ -10,7 +10,7 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -71,7 +71,7 @@ def _scored(candidate: Candidate, measured: dict[str, Measured]) -> _Scored:
         names = [name for name in _SCORES if name in facts]
         scores = {key: facts[key] for name in names for key in (name, f"{name}_interval")}
         scores |= {name + _ALL_TEXT: measured[_ALL_TEXT].facts[name] for name in names[:1] if _ALL_TEXT in measured}
-        scores |= _plain_scores(facts, facts["baselines"])
+        scores |= _plain_scores(facts, facts["baselines"]) if run else {}  # only a run has training data to fit one to
     for row in read_metrics(run.path / "metrics.jsonl") if run else []:
         scores |= {name: row[name] for name in ("tokens", "seconds") if run and row["step"] == run.record["steps"]}
     scores |= {"best_step": run.record["final_step"]} if run and "final_step" in run.record else {}
@@ -313,7 +313,9 @@ def _text_notes(scored: list[_Scored], texts: dict[str, Any]) -> list[str]:
     ]
     if _ALL_TEXT in texts:
         kept, total = facts["documents"], plural(scored[0].measured[_ALL_TEXT].facts["documents"], "held-out document")
-        notes.append(f"That is the {kept:,} of {total} which every run's filters keep. The unfiltered score is on all.")
+        notes.append(
+            f"The text is the {kept:,} of {total} that every run's filters keep. The unfiltered score is on all."
+        )
     return notes
 
 # %% ../../nbs/analysis/14_ranking.ipynb #88b847fc
@@ -327,6 +329,14 @@ def _candidates(models: list[Run | str], warn: Callable[[str], None]) -> list[Ca
         raise LmnbError("None of the runs is finished. Give the same command again to go on with them.")
     places = {each: trial_of(each.run).get("place") if each.run else None for each in found}
     return found if None in places.values() else sorted(found, key=lambda each: places[each] or 0)
+
+
+def _unify_tokenizers(scored: list[_Scored]) -> None:
+    "A saved model's tokenizer has other files than its run's. They are one if they cut the text into the same tokens."
+    first: dict[Any, str] = {}
+    for found in (found for found in scored if found.measured):
+        cut = found.candidate.vocabulary, found.measured[""].facts.get("tokens")
+        found.candidate = replace(found.candidate, tokenizer=first.setdefault(cut, found.candidate.tokenizer))
 
 
 def _measure_all(
@@ -347,6 +357,7 @@ def compare_runs(
     warnings = list(left_out)
     texts = _texts(candidates := _candidates(models, warnings.append), options.data, warnings.append)
     scored = _each(candidates, partial(_measure_all, candidates, texts, options, evaluate), warnings.append)
+    _unify_tokenizers(scored)
     rows, notes = _grouped(scored, warnings.append), _attributed({str(f.candidate): f.notes for f in scored})
     said = tuple(note for f in scored for each in f.measured.values() if each.said for note in each.facts["notes"])
     runs, of_text = [run for group, _ in rows for run in group.runs], all(f.candidate.of_text for f in scored)
@@ -358,7 +369,7 @@ def compare_runs(
     warnings = first + warnings + _attributed({str(f.candidate): f.warnings for f in scored})
 
     (ranked, compared), base = _deciding(rows, columns, of_text), _baseline(rows, options.baseline)
-    notes += _text_notes(scored, texts) or _measure_own(rows, compared, evaluate if thorough else None)
+    notes += (method := _text_notes(scored, texts)) or _measure_own(rows, compared, evaluate if thorough else None)
     differences = _against_baseline(rows, base, compared, warnings.append)
     sign = -1 if lower_is_better(ranked) is False else 1
     order = sorted(range(len(rows)), key=lambda n: sign * rows[n][0].spread().get(ranked, [sign * math.inf])[0])
@@ -366,4 +377,5 @@ def compare_runs(
         notice(line)
     per_byte = retokenized and all("val_bits_per_byte" in run.record["scores"] for run in runs)
     groups, differences = [rows[n][0] for n in order], [differences[n] for n in order]
-    return Comparison(groups, warnings, {}, notes, columns, ranked, compared, differences, per_byte)
+    alike = len({_basis(found, ranked) for found in scored if ranked in found.scores}) == 1
+    return Comparison(groups, warnings, {}, notes, columns, ranked, compared, differences, per_byte, alike, method[1:])

@@ -40,15 +40,30 @@ class Candidate:
     block_size: int
     packing: str
     of_text: bool
+    vocabulary: str  # its tokenizer's digest of that
 
     @classmethod
     def of(cls, model: Run | str) -> "Candidate":
         if isinstance(model, Run):
             own, of_text = model.resolved, "labelled" not in model.record["data"]
-            return cls(model, model.tokenizer.fingerprint, own["block_size"], own["packing"], of_text)
+            return cls(
+                model,
+                model.tokenizer.fingerprint,
+                own["block_size"],
+                own["packing"],
+                of_text,
+                model.tokenizer.vocabulary_digest,
+            )
         found = EvaluatedModel.of(EvaluateOptions(model=model))
         of_text = found.objective.target_kind() == "tokens"
-        return cls(model, found.tokenizer.fingerprint, found.settings.block_size, found.settings.packing, of_text)
+        return cls(
+            model,
+            found.tokenizer.fingerprint,
+            found.settings.block_size,
+            found.settings.packing,
+            of_text,
+            found.tokenizer.vocabulary_digest,
+        )
 
     @property
     def run(self) -> Run | None:

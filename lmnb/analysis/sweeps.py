@@ -102,6 +102,9 @@ def trials_of(options: SweepOptions) -> list[Trial]:
         for values in itertools.product(*(_values(name, found) for name, found in grid.items())):
             varied = dict(zip(grid, values)) | ({} if "seed" in grid else {"seed": seed})
             written = {name: _written(name, value) for name, value in (shared | varied).items()}
+            if options.continue_from:  # what was inherited gives way, as it would to an option of `train`
+                written |= {"max_steps": None} if "epochs" in grid and "max_steps" not in grid else {}
+                written |= {"decay_fraction": None} if written["schedule"] != "wsd" else {}
             trials.append(Trial({name: written[name] for name in varied}, TrainOptions.of(_nested(written))))
     for own in (trial.options for trial in trials if trial.options.config or trial.options.objective_options):
         spec = with_config(find_model(own.model), own.config)

@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['config_of', 'described_in', 'read_config', 'ModelSpec', 'find_model', 'InitialWeights', 'vocabulary_size',
            'fits_weights', 'choose_initial_weights', 'has_weights_now', 'text_configs', 'skeleton',
-           'reserved_positions', 'longest_block', 'check_block', 'vocabulary_fields', 'fitted', 'starting_config',
-           'out_of_memory', 'frozen_tables', 'build_model']
+           'reserved_positions', 'position_fields', 'longest_block', 'check_block', 'vocabulary_fields', 'fitted',
+           'starting_config', 'out_of_memory', 'frozen_tables', 'build_model']
 
 # %% ../../nbs/models/01_loading.ipynb #62ed419f
 import copy
@@ -121,7 +121,7 @@ def _local(path: Path) -> ModelSpec:
     described = Path(described_in(str(folder)))
     if not (described / "config.json").exists():
         if folder != path:
-            raise LmnbError(f"{name} is a run that has not finished. Finish it first.")
+            raise LmnbError(f"{name} is a run that has not finished, or has lost its model. Give its command again.")
         raise LmnbError(f"{name} has no config.json. Pass a model's folder.")
     files = [described / "config.json", *_weight_files(folder)]
     config, fingerprint = read_config(str(folder)), digest(list(map(remembered_digest, files)))
@@ -281,14 +281,14 @@ _POSITIONS = [f"max_{half}position_embeddings" for half in ("", "encoder_", "dec
 _POSITIONS += ["max_seq_len", "max_target_positions"]
 
 
-def _position_fields(config: Any) -> list[tuple[Any, str]]:
+def position_fields(config: Any) -> list[tuple[Any, str]]:
     "Where `config` states a number of positions. Families differ in what they call it, and some have no limit."
     return [(part, name) for part in text_configs(config) for name in _POSITIONS if (getattr(part, name, 0) or 0) > 0]
 
 
 def longest_block(config: Any) -> int | None:
     "The most tokens that the model takes in a row, if it has a limit."
-    positions = [getattr(part, name) for part, name in _position_fields(config)]
+    positions = [getattr(part, name) for part, name in position_fields(config)]
     return min(positions) - reserved_positions(config) if positions else None
 
 # %% ../../nbs/models/01_loading.ipynb #c4684e22
@@ -350,7 +350,7 @@ def fitted(config: Any, tokenizer: Tokenizer, block_size: int, as_released: bool
             except StrictDataclassError:  # the family insists on an id for a role that the tokenizer does not have
                 setattr(part, name, tokenizer.pad)
     needed = block_size + reserved_positions(config)
-    for part, name in _position_fields(config):
+    for part, name in position_fields(config):
         setattr(part, name, max(needed, getattr(part, name)))
     return config
 

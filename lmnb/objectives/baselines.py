@@ -171,7 +171,7 @@ HEADLINES = ("entity_f1", "micro_f1", "mse", "chrf", "accuracy")  # a task is ju
 def rival(scores: Mapping[str, Any], baselines: Baselines) -> tuple[str, str] | None:
     "The name of the score that decides, and that of the baseline which is best by it."
     of_tasks = [f"{split}{name}" for name in HEADLINES for split in ("", "test_", "val_")]
-    for name in ("loss", "val_loss", *of_tasks):
+    for name in ("loss", "val_loss", "bits_per_byte", "val_bits_per_byte", *of_tasks):
         if baselines and all(found.get(name) is not None for found in (scores, *baselines.values())):
             return name, (min if lower_is_better(name) else max)(baselines, key=lambda one: baselines[one][name])
     return None

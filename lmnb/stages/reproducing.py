@@ -33,7 +33,7 @@ from ..training.capture import graphs_for
 from ..training.devices import device_kind
 from ..training.metrics import read_metrics
 from ..training.own_code import own_things
-from ..training.run import RUNS, Run
+from ..training.run import OWN_CODE, RUNS, Run
 from ..training.same_data import changed_inputs, preparing_options, stored_data
 from ..training.setup import Job, environment
 
@@ -111,7 +111,9 @@ def _missing_code(run: Run, asked: dict[str, Any]) -> Iterator[str]:
         try:
             load_function(thing, option)
         except LmnbError as error:
-            copy = f" The run has kept its source: {kept[label]}" if label in kept else ""
+            copy = (
+                f" The run has kept its source: {kept[label]}" if label in kept and OWN_CODE not in str(thing) else ""
+            )
             yield f"{thing} does not load ({first_line(error.__cause__ or error)}). Pass it as {option}.{copy}"
 
 # %% ../../nbs/top/03_reproducing.ipynb #35b35991
@@ -121,8 +123,8 @@ def _missing_data(run: Run, options: ReproduceOptions, asked: dict[str, Any]) ->
     gone = changed_inputs(run)
     for name in () if gone or "manifest" in run.record["data"] else ("data", "val_data", "test_data"):
         files = [item for item in items_of(asked.get(name)) if isinstance(item, str) and not was_in_memory(item)]
-        local = [file for file in files if os.path.splitext(file)[1] and "://" not in file]
-        gone += [f"the input {file} is gone" for file in local if not files_at(file)]
+        local = [f for f in files if "://" not in f and (os.path.splitext(f)[1] or f == run.record["data"]["path"])]
+        gone += [f"the input {file} is gone" for file in local if not os.path.exists(file) and not files_at(file)]
     if gone:
         yield (
             f"The run's corpus is gone and cannot be made again: {'; '.join(gone)}. Pass the originals as data, "

@@ -6,6 +6,8 @@
 __all__ = ['compare', 'sweep']
 
 # %% ../../nbs/05_compare.ipynb #240901f0
+from collections.abc import ValuesView
+from glob import glob
 from pathlib import Path
 from typing import cast
 
@@ -35,7 +37,11 @@ from ..training.setup import Job
 # %% ../../nbs/05_compare.ipynb #818743db
 def _models(asked: object, damaged: list[str]) -> list[Run | str]:
     "The runs and other models that `asked` names, in its order."
-    items = items_of(asked or [])
+    items = list(asked) if isinstance(asked, ValuesView) else items_of(asked or [])
+    for pattern in [item for item in items if isinstance(item, str) and not Path(item).exists()]:
+        if (matches := sorted(glob(pattern))) and all(map(is_outside_model, matches)):  # such as a run's checkpoints
+            place = items.index(pattern)
+            items[place : place + 1] = matches
     outside = {
         n: shown(item) if Path(item).exists() else item for n, item in enumerate(items) if is_outside_model(item)
     }
@@ -125,6 +131,8 @@ def sweep(options: SweepOptions) -> Comparison:
     files = files_to_save(options.save)
     trials, common = with_common_text(with_own_corpora(trials_of(options)))
     if options.dry_run:
+        if files:
+            notice("A dry run compares nothing, so save has no effect.")
         return cast(Comparison, _dry_runs(trials, options.out))
     if not training_notebook():
         notice("The notebooks or papermill are not installed here, so the runs get no report.ipynb.")

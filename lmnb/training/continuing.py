@@ -63,6 +63,12 @@ class Branch:
     def identity(self) -> list[Any]:
         return [digest(self.run.record["identity"]), self.step]
 
+    @property
+    def history(self) -> str:
+        "Equal for branches whose past differs only in the seed."
+        before = self.run.record.get("continues", {}).get("history")
+        return digest([self.run.identity | {"seed": None, "continue_from": before}, self.step])
+
 # %% ../../nbs/training/19_continuing.ipynb #afb159ce
 def _inherited_data(run: Run, given: dict[str, Any]) -> dict[str, Any]:
     named = given.keys() & DataOptions.declared().keys() - {"overwrite", "workers", "cluster", "engine"}
@@ -84,6 +90,8 @@ def inherited(given: dict[str, Any]) -> dict[str, Any]:
         {name: run.resolved[name] for name in FitOptions.declared() if name in run.resolved},
     )
     found |= {"model": run.located(asked["model"]), "warmup": warmup_steps(*_schedule(run))}
+    if "model" not in given and (copy := run.record.get("own_code", {}).get("model")):
+        found |= {} if os.path.exists(found["model"]) else {"model": str(run.path / copy)}  # a config file, not code
     found |= {"max_minutes": None, "cuda_graphs": asked.get("cuda_graphs")} | _inherited_data(run, given)
     found |= {"objective": run.located(asked["objective"])} if run.identity["objective_digest"] else {}
     found |= {"max_steps": None} if "epochs" in given else {}
@@ -142,6 +150,10 @@ def branch_notes(branch: Branch, steps: int, settings: Any, identity: Identity) 
     notes += [f"From there on, {change}." for change in differences(before, identity)]
     if any(before[name] != identity[name] for name in ("seed", "batch_size")):
         notes.append("That changes the order of the data, so some rows come again early and others are passed over.")
+    if before["batch_size"] != identity["batch_size"]:
+        notes.append("Epochs are counted as if every step had been of the new batch_size.")
+    if run.resolved["eval_tokens"] != settings.eval_tokens:
+        notes.append("eval_tokens has changed, so the curve's earlier points were measured on other rows.")
     return notes
 
 # %% ../../nbs/training/19_continuing.ipynb #5cc754b6

@@ -31,7 +31,7 @@ from .setup import Job, new_record
 # %% ../../nbs/training/24_dry_run.ipynb #478fa520
 def _step_seconds(learner: Learner) -> float:
     laps: list[float] = []
-    while len(laps) < 3 or (len(laps) < 21 and sum(laps[1:]) < 5):
+    while len(laps) < 3 or (len(laps) < 20 and sum(laps[1:]) < 5):
         start = time.monotonic()
         float(learner.step(1 + len(laps) % learner.sampler.steps)["loss"])
         laps.append(time.monotonic() - start)
@@ -93,7 +93,7 @@ def _facts(record: Any, folder: Path) -> dict[str, Any]:
     return {
         "would train in": shown(folder),
         "model": "{name}, {parameters:,} parameters".format(**record["model"]),
-        "weights": start["source"] or "scratch",
+        "weights": settings["continue_from"] or start["source"] or "scratch",
         "objective": settings["objective"],
         "data": f"{data['path']}: " + ", ".join(f"{count:,} {split} rows" for split, count in data["rows"].items()),
         "tokenizer": settings["tokenizer"],

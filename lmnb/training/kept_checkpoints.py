@@ -26,7 +26,7 @@ def kept_checkpoints(run: Path) -> dict[int, Path]:
 def checkpoint_at(run: Path, step: int) -> Path:
     if step not in (kept := kept_checkpoints(run)):
         raise LmnbError(
-            f"{shown(run)} has no checkpoint of step {step}. Choose a step that it has kept: "
+            f"{shown(run)} has no checkpoint of step {step!r}. Choose a step that it has kept: "
             f"{', '.join(map(str, kept)) or 'there is none'}. To keep more, train with save_every and keep_checkpoints."
         )
     return kept[step]

@@ -55,13 +55,13 @@ Folders = Callable[[], Mapping[str, Path]]  # the runs to draw now, by name
 def _keep_drawing(folders: Folders, show: Callable[[Any], None], over: threading.Event) -> None:
     rest, last, drawn = 2.0, False, None
     while not last:
-        last, start = over.wait(rest), time.monotonic()
+        last, start = over.wait(rest), time.thread_time()
         with suppress(OSError):  # a folder may be moved just then
             logs = {name: rows for name, run in folders().items() if (rows := read_metrics(run / "metrics.jsonl"))}
             if logs and (newest := [rows[-1] for rows in logs.values()]) != drawn:
                 show(loss_picture(logs))
+                rest = max(2.0, 30 * (time.thread_time() - start) * bool(drawn))  # the first also imports matplotlib
                 drawn = newest
-        rest = max(2.0, 30 * (time.monotonic() - start))
 
 # %% ../../nbs/training/12_live_curves.ipynb #d1ccd79d
 @contextmanager

@@ -6,18 +6,20 @@
 __all__ = ['own_things', 'source_of', 'keep_own_code']
 
 # %% ../../nbs/training/20_own_code.ipynb #4fdf94f1
+import ast
 import inspect
 import re
 import textwrap
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
 from ..errors import redact
 from ..options import TrainOptions
-from ..provenance import global_names, library_of, load_function
+from ..provenance import library_of, load_function
 from .run import OWN_CODE
 
 # %% ../../nbs/training/20_own_code.ipynb #41b1509f
@@ -29,50 +31,80 @@ def own_things(options: dict[str, Any]) -> Iterator[tuple[str, str, Any]]:
     found += [(name, name, options.get(name)) for name in ("keep", "objective")]
     return (each for each in found if callable(each[2]) or (isinstance(each[2], str) and ":" in each[2]))
 
-# %% ../../nbs/training/20_own_code.ipynb #e8bd2b01
-def _lines(thing: Any) -> str:
-    "The source of a function or a class."
+# %% ../../nbs/training/20_own_code.ipynb #bac8e432
+def _lines(thing: Any) -> str | None:
+    "The source of a function or a class, if Python has it."
     with suppress(OSError, TypeError):
         return textwrap.dedent(inspect.getsource(thing))
     if not isinstance(thing, type):
-        return f"# Python does not have the source of {getattr(thing, '__name__', type(thing).__name__)}.\n"
+        return None
     members = [_binding(name, value) for name, value in vars(thing).items() if name == "__init__" or name[0] != "_"]
     head = f"class {thing.__name__}({', '.join(base.__name__ for base in thing.__bases__)}):\n"
     return head + textwrap.indent(
-        "\n".join(members) or "pass\n", "    "
-    )  # a notebook's class has only its methods' lines
+        "\n".join([*members, "pass\n"]), "    "
+    )  # of a notebook's class, it has only the methods
 
 
-def _binding(name: str, value: Any) -> str:
-    "The statement that gives `name` its `value`, or else a comment."
-    if isinstance(value, ModuleType):
-        return f"import {value.__name__}" + f" as {name}" * (name != value.__name__) + "\n"
-    if isinstance(value, FunctionType | type) and library_of(value.__module__):
-        return f"from {value.__module__} import {value.__name__}" + f" as {name}" * (name != value.__name__) + "\n"
-    if isinstance(value, FunctionType | type | classmethod | staticmethod):
-        return _lines(value)
+def _expression(function: FunctionType) -> str | None:
+    "The source of a lambda, unless its line has several."
+    with suppress(OSError, SyntaxError):
+        nodes = ast.walk(ast.parse("".join(inspect.findsource(function)[0])))
+        found = [n for n in nodes if isinstance(n, ast.Lambda) and n.lineno == function.__code__.co_firstlineno]
+        return ast.unparse(found[0]) if len(found) == 1 else None
+    return None
+
+
+def _literal(value: Any) -> str | None:
     if isinstance(value, re.Pattern):
-        return f"import re\n{name} = re.compile({value.pattern!r}, {value.flags})\n"
-    plain = isinstance(value, str | int | float | tuple | list | set | dict | None) and len(repr(value)) < 10_000
-    return f"{name} = {value!r}\n" if plain else f"# {name} was a {type(value).__name__}, which is not kept.\n"
+        return f"__import__('re').compile({value.pattern!r}, {value.flags})"
+    if not isinstance(value, str | bytes | int | float | tuple | list | set | frozenset | dict | None):
+        return None
+    with suppress(ValueError, TypeError, SyntaxError, RecursionError):
+        return (
+            repr(value) if ast.literal_eval(repr(set(value) if type(value) is frozenset else value)) == value else None
+        )
+    return None
 
-# %% ../../nbs/training/20_own_code.ipynb #f1d8767f
-def _used(thing: Any) -> dict[str, Any]:
+# %% ../../nbs/training/20_own_code.ipynb #8aa97fb3
+def _binding(name: str, value: Any) -> str:
+    "The statements that give `name` its `value`, or else a comment."
+    own_name = getattr(value, "__name__", name)
+    if isinstance(value, ModuleType):
+        return f"import {own_name}" + f" as {name}" * (name != own_name) + "\n"
+    if inspect.isroutine(value) or isinstance(value, type):
+        if (module := getattr(value, "__module__", None)) and library_of(module):
+            return f"from {module} import {own_name}" + f" as {name}" * (name != own_name) + "\n"
+        if own_name != "<lambda>" and (lines := _lines(value)):
+            return lines + f"{name} = {own_name}\n" * (name != own_name)
+    if isinstance(value, partial) and all(map(_literal, [value.args, value.keywords])):
+        return f"{name} = __import__('functools').partial({name}_function, *{value.args!r}, **{value.keywords!r})\n"
+    expression = _expression(value) if own_name == "<lambda>" else _literal(value)
+    return f"{name} = {expression}\n" if expression else f"# {name} was a {type(value).__name__}, which is not kept.\n"
+
+# %% ../../nbs/training/20_own_code.ipynb #c04d9bff
+def _used(name: str, thing: Any) -> dict[str, Any]:
     "The names from outside that a function or a class of the user's needs, with their values."
-    if not isinstance(thing, FunctionType | type) or library_of(thing.__module__):
+    if isinstance(thing, partial):
+        return {f"{name}_function": thing.func}
+    if not isinstance(thing := getattr(thing, "__func__", thing), FunctionType | type) or library_of(thing.__module__):
         return {}
     if isinstance(thing, type):
-        inner = {name: value for member in vars(thing).values() for name, value in _used(member).items()}
+        inner = {
+            n: value for member in vars(thing).items() for n, value in _used(*member).items() if value is not thing
+        }
         return {base.__name__: base for base in thing.__bases__} | inner
-    outer = {name: thing.__globals__[name] for name in global_names(thing.__code__) if name in thing.__globals__}
     cells = zip(thing.__code__.co_freevars, thing.__closure__ or ())
-    return outer | {name: cell.cell_contents for name, cell in cells if name != "__class__"}
+    outer = thing.__globals__ | {n: cell.cell_contents for n, cell in cells}
+    with suppress(SyntaxError):  # a method with a string at the margin cannot be dedented
+        nodes = ast.walk(ast.parse(_binding(name, thing)))
+        return {node.id: outer[node.id] for node in nodes if isinstance(node, ast.Name) and node.id in outer}
+    return {}
 
 
 def source_of(name: str, thing: Any, seen: set[str]) -> str:
     "The source of `thing`, after that of all it uses which is not among the names `seen`."
-    seen.add(name)
-    before = [source_of(other, value, seen) for other, value in _used(thing).items() if other not in seen]
+    seen |= {name, getattr(thing, "__name__", name)} if isinstance(thing, FunctionType) else {name}
+    before = [source_of(other, value, seen) for other, value in _used(name, thing).items() if other not in seen]
     return "\n".join([*before, _binding(name, thing)])
 
 # %% ../../nbs/training/20_own_code.ipynb #6278ea6f
@@ -81,7 +113,7 @@ def _copy_of(option: str, thing: Any) -> tuple[str, str, str]:
     place, _, name = thing.rpartition(":") if isinstance(thing, str) else ("", "", "")
     if place.endswith(".py"):
         return Path(place).name, Path(place).expanduser().read_text("utf-8", "replace"), name
-    name = getattr(function := load_function(thing, option), "__name__", option).strip("<>")
+    name = getattr(function := load_function(thing, option), "__name__", option).replace("<lambda>", option)
     return f"{name}.py", source_of(name, function, set()), name
 
 
@@ -93,6 +125,8 @@ def keep_own_code(options: TrainOptions, config_file: str | None, folder: Path) 
     for label, (file, text, name) in copies.items():
         file = file if written.get(file, text) == text else f"{len(found)}-{file}"
         (folder / OWN_CODE).mkdir(exist_ok=True)
-        (folder / OWN_CODE / file).write_text(redact(written.setdefault(file, text)), "utf-8", "backslashreplace")
+        public = redact(written.setdefault(file, text))
+        warning = "# Passwords and queries were cut from the URLs in this copy.\n" * (public != text and bool(name))
+        (folder / OWN_CODE / file).write_text(warning + public, "utf-8", "backslashreplace")
         found[label] = f"{OWN_CODE}/{file}:{name}".removesuffix(":")
     return found

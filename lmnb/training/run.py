@@ -341,9 +341,9 @@ class Run:
         "Write the checkpoint of `step` to the new folder `out`, as a model that transformers loads."
         return export_checkpoint(self.path, step, Path(out).expanduser().absolute())
 
-    def prune(self, keep: Collection[int] = ()) -> int:
+    def prune(self, keep: int | Collection[int] = ()) -> int:
         "Delete the checkpoints of a finished run, but for the steps in `keep`. Returns the bytes that this frees."
-        return prune_checkpoints(self.path, keep)
+        return prune_checkpoints(self.path, [keep] if isinstance(keep, int) else keep)
 
     def watch(self) -> "Run":
         "Show the loss curves while another process trains this run, and return the run as it is after that."

@@ -49,7 +49,7 @@ from .distributed import broadcast_from_rank0, rank0_first
 from .learner import GRACE, Learner, LearnerSettings, SafeStop, validate
 from .live_curves import live_curves
 from .metrics import MetricsLog, read_metrics
-from .model_card import model_card
+from .model_card import commands_before, model_card
 from .optimizers import OptimizerSettings
 from .own_code import keep_own_code
 from .replacing import NEXT_RUN, delete_run, replace_run
@@ -163,7 +163,12 @@ def _begin(
             record["vocabulary"] = learner.vocabularies
         delete_run(folder)
         if job.branch:
-            record["continues"] = {"run": shown(job.branch.run.path), "step": job.branch.step}
+            record["continues"] = {
+                "run": shown(job.branch.run.path),
+                "step": job.branch.step,
+                "history": job.branch.history,
+                "commands": commands_before(job.branch.run),
+            }
         where = f"{learner.ranks} x {learner.device.type}" if learner.ranks > 1 else learner.device
         notice(f"Training {job.spec.name} for {plural(learner.sampler.steps, 'step')} on {where}, in {shown(folder)}.")
     _say_how(learner, record)
@@ -260,7 +265,9 @@ def _ending(job: Job, learner: Learner, log: MetricsLog, checkpoints: Checkpoint
         last = best["metrics"] if best else last
         facts["final_step"] = step = best["step"] if best else facts["steps"]
         lost = f" among the sound checkpoints; that of step {standing.step} is gone" * (step != standing.step)
-        notes.append(f"The model has the weights of step {step:,}, the best by {standing.criterion.name}{lost}.")
+        name = standing.criterion.name
+        logged = f", which was {last[name]:.4g} in the log" if name in last else ""
+        notes.append(f"The model has the weights of step {step:,}, the best by {name}{logged}{lost}.")
     return last if last.get("step") == facts.get("final_step", facts["steps"]) else {}, facts | (
         {"ending": notes} if notes else {}
     )

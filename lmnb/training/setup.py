@@ -28,7 +28,7 @@ from ..dataset.data_record import prepared_as
 from ..dataset.frames import expects_bos
 from ..dataset.splits import Data
 from ..errors import LmnbError, suggest
-from ..models.architecture import with_config
+from ..models.architecture import check_positions, with_config
 from ..models.loading import InitialWeights, ModelSpec, check_block, find_model, has_weights_now
 from ..objectives.causal import CausalLM
 from lmnb.objectives.objective import (
@@ -161,6 +161,7 @@ class Job:
         if data.max_length and options.block_size not in (FitOptions.block_size, data.max_length):
             notice(f"block_size has no effect: the rows were prepared with max_length {data.max_length}.")
         options = replace(options, block_size=data.max_length or options.block_size)
+        check_positions(spec.config, options.config, options.block_size)
         if (job := cls(options, spec, objective, data, (*defaults,))).branch:
             check_branch(job.branch, job.identity, options, options.out)
         return job
@@ -319,6 +320,9 @@ def new_record(job: Job, start: InitialWeights, learner: Learner, settings: RunS
     "The record of a run that is about to take its first step."
     objective, (rows, keys) = learner.objective, learner.sampler.rows(1)
     asked = job.options.values(TrainOptions)
+    if job.branch:  # its data is the first run's, whose record says how that is made
+        first = job.branch.run
+        asked |= {name: first.located(v) for name, v in first.record["given"].items() if name in DataOptions.declared()}
     prepared = {name: value for name, value in prepared_as(job.data.about).items() if not name.endswith("_digest")}
     settled: dict[str, Any] = {"tokenizer": job.data.tokenizer.name, "cuda_graphs": learner.execution.path != "eager"}
     notes = [*opening_notes(job.options, start), *_bos_notes(job, start), *getattr(objective, "notes", ())]

@@ -18,6 +18,14 @@ def test_config():
         lmnb.sweep(**TEXT, grid={"config.n_layers": [2]})
     with refused(" no longer fit. Pass weights="):
         lmnb.train(**TEXT | {"model": "run"}, config={"n_layer": 2})
+    with refused(" sets one field under two of its names"):
+        lmnb.train(**TEXT, config={"n_layer": 2, "num_hidden_layers": 3})
+    with refused("In an encoder-decoder, ", "decoder_layers"):
+        lmnb.train(**TEXT | {"model": "denoise.json"}, config={"num_hidden_layers": 2})
+    assert lmnb.train(**TEXT | {"model": "denoise.json"}, config={"decoder_layers": 2}).finished
+    with refused("config leaves room for "):
+        lmnb.train(**TEXT, config={"n_positions": 8})
+    assert lmnb.train(**TEXT | {"block_size": 8}, config={"n_positions": 8}).finished
     assert lmnb.train(**TEXT | {"model": "run"}, config='{"n_layer": 2}', weights="scratch").finished
 
 
