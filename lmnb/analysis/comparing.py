@@ -234,8 +234,8 @@ def _draw(axes: list[Any], seeds: list[Any], **style: Any) -> None:
 # %% ../../nbs/analysis/09_comparing.ipynb #fb65ce24
 _AXES = {
     "val_bits_per_byte": "validation bits per byte",
-    "val_loss": "validation loss, nats per prediction",
-    "loss": "training loss, nats per prediction",
+    "val_loss": "validation loss, nats",
+    "loss": "training loss, nats",
 }
 
 

@@ -61,10 +61,10 @@ def _gaps(rows: Rows, steps: int) -> str | None:
     return f"metrics.jsonl has lost {missing:,} of its {steps:,} steps, so the curves have gaps." if missing else None
 
 # %% ../../nbs/training/11_diagnosis.ipynb #dede4820
-def diagnose(rows: Rows, steps: int, final_step: int | None = None) -> list[str]:
+def diagnose(rows: Rows, steps: int, final_step: int | None = None, by_loss: bool = True) -> list[str]:
     "What went wrong in a finished run of this many `steps`, judging by the `rows` of its metrics log."
     before_and_after = [row for row in rows if row["step"] in (0, final_step)]  # if the best step was chosen
-    worse = _got_worse(before_and_after if final_step else rows)
+    worse = _got_worse(before_and_after if final_step else rows) if by_loss else None  # or by another score
     return list(filter(None, [ran_away(rows) or worse, _skipped(rows), _gaps(rows, steps)]))
 
 # %% ../../nbs/training/11_diagnosis.ipynb #dda750ea

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['RUNS', 'OWN_CODE', 'TRIAL', 'REMEMBERED', 'TOKEN_COUNTS', 'Environment', 'ModelRecord', 'ExecutionRecord',
-           'RunRecord', 'curves', 'confusion_plot', 'score_table', 'described', 'Run']
+           'RunRecord', 'curves', 'confusion_plot', 'score_table', 'described', 'diagnosis_of', 'Run']
 
 # %% ../../nbs/training/14_run.ipynb #76d3c28c
 import os
@@ -188,6 +188,13 @@ def described(execution: ExecutionRecord) -> str:
     return f"{execution['path']}{since}, because {execution['reason']}"
 
 # %% ../../nbs/training/14_run.ipynb #8b42629a
+def diagnosis_of(record: RunRecord, folder: Path) -> list[str]:
+    step, chosen = record.get("final_step"), record["identity"].get("chosen_by")
+    return diagnose(
+        read_metrics(folder / "metrics.jsonl"), record["steps"], step, not step or (chosen or [""])[0] == "val_loss"
+    )
+
+
 def _data_faults(about: DataRecord) -> list[str]:
     if labelled := about.get("labelled"):
         return held_out_faults(labelled["inputs"]["train"])
@@ -268,7 +275,7 @@ class Run:
     @property
     def diagnosis(self) -> list[str]:
         "What went wrong in a finished run, judging by its metrics log."
-        return diagnose(read_metrics(self.path / "metrics.jsonl"), self.record["steps"], self.record.get("final_step"))
+        return diagnosis_of(self.record, self.path)
 
     @property
     def remarks(self) -> list[str]:

@@ -44,7 +44,7 @@ from .best_step import Criterion, Standing, check_criterion
 from .checkpoints import Checkpoints, load_checkpoint
 from .continuing import Branch, copy_history, step_before_decay
 from .devices import computing, keeping_memory
-from .diagnosis import diagnose, one_answer, ran_away, worse_than_chance
+from .diagnosis import one_answer, ran_away, worse_than_chance
 from .distributed import broadcast_from_rank0, rank0_first
 from .learner import GRACE, Learner, LearnerSettings, SafeStop, validate
 from .live_curves import live_curves
@@ -53,7 +53,7 @@ from .model_card import commands_before, model_card
 from .optimizers import OptimizerSettings
 from .own_code import keep_own_code
 from .replacing import NEXT_RUN, delete_run, replace_run
-from .run import RUNS, TOKEN_COUNTS, Run, RunRecord, described
+from .run import RUNS, TOKEN_COUNTS, Run, RunRecord, described, diagnosis_of
 from lmnb.training.setup import (
     Job,
     LoopSettings,
@@ -187,7 +187,7 @@ def _begin(
 # %% ../../nbs/training/23_running.ipynb #1a25330d
 def _warnings(learner: Learner, folder: Path, record: RunRecord) -> list[str]:
     found, confusion = (
-        diagnose(read_metrics(folder / "metrics.jsonl"), record["steps"], record.get("final_step")),
+        diagnosis_of(record, folder),
         record["examples"].get("confusion"),
     )
     if not found and is_built_in(type(learner.objective)) and learner.objective.cross_entropy:
