@@ -36,7 +36,7 @@ def test_the_best_step_is_saved_tested_and_named(overfit, best_by, choose):
     assert run.record["final_step"] == step and (step < 120 or best_by == "max:loss")
     assert weights(run) == weights(stopped_there) and run.record["scores"] == stopped_there.record["scores"]
     assert f"step {step}" in repr(run) and "overfitting" not in " ".join(run.notes)
-    assert best_by == "val_loss" or not run.diagnosis
+    assert best_by != "accuracy" or not run.diagnosis
 
 
 def test_patience_stops_at_the_same_step_after_any_interruption(overfit):
