@@ -163,6 +163,8 @@ def test_a_sweep_keeps_each_corpus_and_mends_its_held_out_text():
 
     (held,) = Path("data/corpora").glob("held-out-*.jsonl")
     held.write_text(held.read_text().splitlines()[0])
+    assert compare("study").table.equals(first.table)  # the sweep's folder has its own copy
+    Path("study", held.name).write_text(held.read_text())
     assert "is gone or has changed" in " ".join(compare("study").warnings)
     assert sweep(**asked).table.equals(first.table) and compare("study").table.equals(first.table)
 
