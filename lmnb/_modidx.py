@@ -4531,6 +4531,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                               'lmnb/training/learner.py'),
                                        'lmnb.training.learner._scores': ('training/learner.html#_scores', 'lmnb/training/learner.py'),
                                        'lmnb.training.learner._tokens': ('training/learner.html#_tokens', 'lmnb/training/learner.py'),
+                                       'lmnb.training.learner.evaluated_count': ( 'training/learner.html#evaluated_count',
+                                                                                  'lmnb/training/learner.py'),
                                        'lmnb.training.learner.evaluated_rows': ( 'training/learner.html#evaluated_rows',
                                                                                  'lmnb/training/learner.py'),
                                        'lmnb.training.learner.micro_batches': ( 'training/learner.html#micro_batches',

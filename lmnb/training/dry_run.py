@@ -12,6 +12,7 @@ import sys
 import time
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -23,7 +24,7 @@ from ..progress import quietly, waiting
 from ..tables import Table
 from .continuing import step_before_decay
 from .devices import computing, keeping_memory
-from .learner import Learner, evaluated_rows, validate
+from .learner import Learner, evaluated_count, validate
 from .optimizers import OptimizerSettings
 from .running import initial_weights, make_learner
 from .setup import Job, new_record
@@ -40,11 +41,7 @@ def _step_seconds(learner: Learner) -> float:
 # %% ../../nbs/training/24_dry_run.ipynb #c7f97ad9
 def _evaluation_seconds(job: Job, learner: Learner, first: int) -> float:
     objective, sampler, options = learner.objective, learner.sampler, job.options
-
-    def rows(tokens: int | None) -> int:
-        shares = objective.text.validation_shares(objective.splits)
-        return sum(len(evaluated_rows(objective, split, tokens and tokens * share)) for split, share in shares.items())
-
+    rows = partial(evaluated_count, objective)
     validate(learner, tokens=(sample := 4 * learner.settings.micro_batch_size * options.block_size))
     every = sampler.epoch_steps if options.eval_every == "epoch" else options.eval_every
     evaluations = math.ceil(sampler.steps / every) - first // every + (first == 0)

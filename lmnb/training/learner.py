@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['GRACE', 'micro_batches', 'RankBatch', 'rank_batch', 'prefetching', 'LearnerSettings', 'SafeStop', 'stop_if_asked',
-           'Evaluation', 'Learner', 'evaluated_rows', 'validate']
+           'Evaluation', 'Learner', 'evaluated_rows', 'evaluated_count', 'validate']
 
 # %% ../../nbs/training/07_learner.ipynb #037f0b49
 import math
@@ -229,6 +229,12 @@ def evaluated_rows(objective: Objective, split: str, tokens: float | None) -> np
     lengths = objective.splits[split].lengths[rows[drawn]] if objective.labelled else objective.options.block_size
     count = np.searchsorted(np.broadcast_to(lengths, len(drawn)).cumsum(), tokens, "right")
     return rows[np.sort(drawn[: max(1, count)])]
+
+
+def evaluated_count(objective: Objective, tokens: int | None) -> int:
+    "How many rows a validation reads in all its splits."
+    shares = objective.text.validation_shares(objective.splits)
+    return sum(len(evaluated_rows(objective, split, tokens and tokens * share)) for split, share in shares.items())
 
 # %% ../../nbs/training/07_learner.ipynb #561c69e5
 @torch.no_grad()

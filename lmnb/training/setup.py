@@ -52,7 +52,7 @@ from .continuing import Branch, branch_notes, check_branch
 from .devices import fitting_rows, hardware, precision_here
 from .distributed import broadcast_from_rank0
 from .earlier_runs import earlier_runs
-from .learner import Learner, LearnerSettings, evaluated_rows
+from .learner import Learner, LearnerSettings, evaluated_count
 from .optimizers import scratch_lr
 from .run import RUNS, Environment, ExecutionRecord, ModelRecord, Run, RunRecord
 from .trackers import check_tracker
@@ -299,10 +299,9 @@ def _bos_notes(job: Job, start: InitialWeights) -> list[str]:
 
 # %% ../../nbs/training/21_setup.ipynb #6f4fbd60
 def _sample_notes(learner: Learner) -> list[str]:
-    objective, tokens = learner.objective, learner.settings.eval_tokens
-    shares = objective.text.validation_shares(objective.splits) if tokens else {}
-    read = sum(len(evaluated_rows(objective, split, (tokens or 0) * share)) for split, share in shares.items())
-    total = sum(len(objective.splits[split]) for split in shares)
+    if not (tokens := learner.settings.eval_tokens):
+        return []
+    read, total = evaluated_count(learner.objective, tokens), evaluated_count(learner.objective, None)
     return [f"The curves show a fixed {read:,} of the {total:,} validation rows. The final scores are on all."] * (
         read < total
     )
